@@ -1,0 +1,1 @@
+//! Talking to any cloud: HTTP, budgets and caches.

@@ -1,0 +1,1 @@
+//! Talking to a user cluster: kubeconfig, transport, slim watches and patches.

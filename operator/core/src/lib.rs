@@ -1,0 +1,1 @@
+//! The model, provider traits and planners of cloudseed, free of I/O.

@@ -1,0 +1,1 @@
+//! The Hetzner provider of cloudseed.

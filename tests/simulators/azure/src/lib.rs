@@ -1,0 +1,1 @@
+//! A stateful simulator of Azure Resource Manager and Entra.

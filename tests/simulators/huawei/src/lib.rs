@@ -1,0 +1,1 @@
+//! A stateful simulator of the Huawei Cloud ECS, ELB, EIP and IAM APIs.
