@@ -1,0 +1,56 @@
+//! What a person must know.
+
+use crate::{model::Object, text::clip};
+
+const MESSAGE_LIMIT: usize = 900;
+
+/// A problem on one object. The message names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub object: Object,
+    /// The event reason and a metric label, hence a constant. Released reasons are never renamed.
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(object: Object, reason: &'static str, message: impl AsRef<str>) -> Self {
+        Self { object, reason, message: clip(message.as_ref(), MESSAGE_LIMIT) }
+    }
+}
+
+/// Reasons that do not depend on the provider. `docs/findings.md` explains each.
+pub mod reason {
+    pub const MALFORMED_OBJECT: &str = "MalformedObject";
+    pub const UNKNOWN_MINOR: &str = "UnknownKubernetesMinor";
+    pub const APPROVAL_REQUIRED: &str = "ApprovalRequired";
+    pub const CREDENTIALS_UNPROVEN: &str = "CredentialsUnproven";
+    pub const SECOND_WRITER: &str = "SecondWriter";
+    pub const LEASE_HELD_BY_ANOTHER: &str = "LeaseHeldByAnother";
+
+    pub const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
+    pub const INSTANCE_LOOKUP_FAILED: &str = "InstanceLookupFailed";
+    pub const FOREIGN_PROVIDER_ID: &str = "ForeignProviderID";
+    pub const PROVIDER_ID_MISSING: &str = "ProviderIDMissing";
+    pub const NODE_IP_NOT_IN_CLOUD: &str = "NodeIPNotInCloud";
+    pub const NODE_IP_MALFORMED: &str = "NodeIPMalformed";
+    pub const NODE_HAS_NO_IP: &str = "NodeHasNoIP";
+    pub const NODE_ADDRESSES_CONTESTED: &str = "NodeAddressesContested";
+    pub const NODE_UPDATE_FAILED: &str = "NodeUpdateFailed";
+    pub const INSTANCE_CHECK_FAILED: &str = "InstanceCheckFailed";
+    pub const DELETING_NODE_FAILED: &str = "DeletingNodeFailed";
+
+    pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
+    pub const UNSUPPORTED_ANNOTATION: &str = "UnsupportedAnnotation";
+    pub const INVALID_SERVICE: &str = "InvalidService";
+    pub const BALANCER_NOT_OURS: &str = "LoadBalancerNotOurs";
+    pub const ORPHANED_BALANCER: &str = "OrphanedLoadBalancer";
+    pub const EMPTY_POOL: &str = "UnAvailableLoadBalancer";
+    pub const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
+    pub const UPDATE_FAILED: &str = "UpdateLoadBalancerFailed";
+    pub const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
+
+    pub const ROUTE_FAILED: &str = "FailedToCreateRoute";
+    pub const ROUTE_SYNC_FAILED: &str = "SyncRoutesFailed";
+    pub const POD_CIDR_OUTSIDE: &str = "ClusterCIDRMisconfigured";
+}

@@ -1,0 +1,18 @@
+//! The fields of a user cluster that the controllers read, and no others.
+
+mod node;
+mod object;
+mod service;
+
+pub use node::*;
+pub use object::*;
+pub use service::*;
+
+/// Who a user cluster is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterIdentity {
+    /// The stock `--cluster-name`. Not unique: most clusters are called `kubernetes`.
+    pub name: String,
+    /// The UID of its `kube-system` namespace, which is unique.
+    pub id: String,
+}

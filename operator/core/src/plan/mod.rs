@@ -1,0 +1,7 @@
+//! The planners: pure functions from what was observed to what should be done.
+
+pub mod lifecycle;
+pub mod node;
+pub mod node_set;
+pub mod route;
+pub mod service;

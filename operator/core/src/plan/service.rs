@@ -1,0 +1,103 @@
+//! The Kubernetes side of a load balancer: the Service's finalizer and status.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    finding::{Finding, reason},
+    model::{Ingress, Service},
+    plan::node_set::NodeSet,
+    provider::{Outcome, Pool, State},
+    safety::{Effect, Proposals},
+    text::some_of,
+};
+
+/// Whether a Service wants a balancer (true), must lose one (false), or is none of our business.
+pub fn wanted(service: &Service, served: bool) -> Option<bool> {
+    let deleted = service.deleted.is_some();
+    if served && !deleted {
+        Some(true)
+    } else {
+        (service.has_finalizer() && (deleted || !service.load_balancer)).then_some(false)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ServicePlan {
+    pub step: Option<ServiceStep>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServiceStep {
+    Publish(Vec<Ingress>),
+    /// Clear the status and drop the finalizer.
+    Release,
+}
+
+/// What follows for a Service from the provider's outcome.
+pub fn plan(
+    service: &Service,
+    wanted: bool,
+    outcome: &Outcome,
+    nodes: &NodeSet,
+    write_ip_mode: bool,
+    proposals: &mut Proposals,
+) -> ServicePlan {
+    let mut findings = outcome.findings.clone();
+    if let Some(pool) = outcome.pool.as_ref().filter(|pool| wanted && pool.members == 0) {
+        findings.push(empty_pool(service, pool, nodes));
+    }
+    let step = match &outcome.state {
+        State::Serving(ingress) if wanted && !ingress.is_empty() => publish(service, ingress, write_ip_mode, proposals),
+        State::Absent if !wanted && service.has_finalizer() => {
+            // A change of type wipes the status, and with it the knowledge of whether there was an address.
+            let had_address = !service.ingress.is_empty() || !service.load_balancer;
+            let effect = if had_address { Effect::Release } else { Effect::Harmless };
+            proposals.admit(&service.object(), effect, "remove the finalizer").then_some(ServiceStep::Release)
+        }
+        _ => None,
+    };
+    ServicePlan { step, findings }
+}
+
+fn publish(service: &Service, ingress: &[Ingress], ip_mode: bool, proposals: &mut Proposals) -> Option<ServiceStep> {
+    let mut ingress = ingress.to_vec();
+    for entry in ingress.iter_mut().filter(|entry| !ip_mode || entry.ip.is_none()) {
+        entry.ip_mode = None;
+    }
+    // The API server fills in VIP, so an absent mode and VIP are the same.
+    let essence = |entry: &Ingress| (entry.ip.clone(), entry.hostname.clone(), entry.ip_mode.unwrap_or_default());
+    if ingress.iter().map(essence).eq(service.ingress.iter().map(essence)) {
+        return None;
+    }
+    let addresses: Vec<&str> = ingress.iter().flat_map(Ingress::addresses).collect();
+    let lost: Vec<&str> = service.published().filter(|address| !addresses.contains(address)).collect();
+    let mut action = format!("publish {}", some_of(&addresses, 6));
+    if let Some(mode) = ingress.iter().find_map(|entry| entry.ip_mode) {
+        action.push_str(&format!(" in mode {mode:?}"));
+    }
+    let effect = if lost.is_empty() { Effect::Harmless } else { Effect::Readdress };
+    if !lost.is_empty() {
+        action.push_str(&format!(", dropping {}", some_of(lost, 6)));
+    }
+    proposals.admit(&service.object(), effect, action).then_some(ServiceStep::Publish(ingress))
+}
+
+fn empty_pool(service: &Service, pool: &Pool, nodes: &NodeSet) -> Finding {
+    let mut causes: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let by_provider = pool.left_out.iter().map(|(node, why)| (node.as_str(), why.as_str()));
+    let by_logic = nodes.excluded.iter().map(|(node, why)| (node.name.as_str(), *why));
+    let draining = nodes.draining.iter().map(|node| (node.name.as_str(), "is being scaled away"));
+    for (node, why) in by_provider.chain(by_logic).chain(draining) {
+        causes.entry(why).or_default().push(node);
+    }
+    let cause = if nodes.all().next().is_none() {
+        "the cluster has no Nodes".to_owned()
+    } else if causes.is_empty() {
+        "the Service has no ready endpoint".to_owned()
+    } else {
+        let causes = causes.iter().take(4).map(|(why, nodes)| format!("Node {} {why}", some_of(nodes, 2)));
+        causes.collect::<Vec<_>>().join("; ")
+    };
+    Finding::new(service.object(), reason::EMPTY_POOL, format!("the load balancer has no backend: {cause}"))
+}

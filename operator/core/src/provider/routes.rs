@@ -1,0 +1,61 @@
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use async_trait::async_trait;
+use ipnet::IpNet;
+
+use super::{Call, CloudError};
+use crate::model::Node;
+
+#[async_trait]
+pub trait Routes: Send + Sync {
+    /// Every route of the network, whoever made it, and a next hop for each of `nodes`.
+    async fn observe(&self, call: &Call, nodes: &[Arc<Node>]) -> Result<RouteTable, CloudError>;
+
+    /// Removes, then adds, and returns the destinations that failed. One failure must not stop the rest.
+    async fn execute(&self, call: &Call, edits: &RouteEdits) -> Vec<(IpNet, CloudError)>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouteTable {
+    pub routes: Vec<Route>,
+    /// By Node name. A Node that is missing here needs no route and is left alone.
+    pub next_hops: BTreeMap<String, NextHop>,
+    /// Without it, IPv6 pod CIDRs are skipped and a dual-stack Node is judged by IPv4.
+    pub ipv6: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub destination: IpNet,
+    /// None for a route that leads to no address.
+    pub gateway: Option<IpAddr>,
+    /// The cloud's name for the route, if it has names.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NextHop {
+    /// The first address of a pod CIDR's family is its gateway.
+    Via(Vec<IpAddr>),
+    /// The Node cannot be routed to; the text says why. Routes that it has are kept.
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouteEdits {
+    pub remove: Vec<Route>,
+    pub add: Vec<NewRoute>,
+}
+
+impl RouteEdits {
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.add.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewRoute {
+    pub node: String,
+    pub destination: IpNet,
+    pub gateway: IpAddr,
+}

@@ -1,0 +1,165 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use crate::{
+    model::Object,
+    text::{clip, short_digest},
+};
+
+/// What a change could cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// Adds or adjusts; nothing that carries traffic goes.
+    Harmless,
+    /// Builds the thing that gives a Service its address. Counts as `Readdress` if it has published one.
+    Provision,
+    /// Deletes or detaches something: a backend, listener, rule, route, network or balancer.
+    Remove,
+    /// Takes away an address that others may depend on.
+    Readdress,
+    DeleteNode,
+    /// Drops the finalizer of a Service that had an address.
+    Release,
+}
+
+/// Why a change waits for approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    Takeover,
+    UnprovenCredentials,
+    Orphan,
+}
+
+impl Hold {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Takeover => "Takeover",
+            Self::UnprovenCredentials => "UnprovenCredentials",
+            Self::Orphan => "Orphan",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Takeover => "it would undo what another controller built",
+            Self::UnprovenCredentials => "the credentials have not found anything that the cluster already had",
+            Self::Orphan => "nobody saw its Service being deleted",
+        }
+    }
+}
+
+/// What is known about one object that bears on changing it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guard {
+    /// It predates this config, and has not yet had a plan without anything held.
+    pub inherited: bool,
+    /// The credentials that see it may be another project's.
+    pub unproven: bool,
+    /// It is a Service with an address in its status.
+    pub published: bool,
+    /// It is a Service that was deleted or changed its type.
+    pub leaving: bool,
+    /// It is a Service of which only cloud resources are left.
+    pub orphan: bool,
+    /// The IDs of its changes that a person approved.
+    pub approved: BTreeSet<String>,
+}
+
+impl Guard {
+    fn hold(&self, effect: Effect) -> Option<Hold> {
+        match effect {
+            _ if self.orphan => Some(Hold::Orphan),
+            Effect::Readdress | Effect::DeleteNode | Effect::Release if self.unproven => {
+                Some(Hold::UnprovenCredentials)
+            }
+            Effect::Remove | Effect::Readdress if self.inherited && !self.leaving => Some(Hold::Takeover),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Change {
+    pub object: Object,
+    pub effect: Effect,
+    pub action: String,
+    pub hold: Option<Hold>,
+}
+
+impl Change {
+    pub fn destructive(&self) -> bool {
+        !matches!(self.effect, Effect::Harmless | Effect::Provision)
+    }
+
+    /// What an approval names. Replacing an address takes several steps, which one approval covers.
+    pub fn id(&self) -> String {
+        let step = if self.effect == Effect::Readdress { "readdress" } else { &self.action };
+        short_digest([&self.object.uid, step])
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", if self.destructive() { '!' } else { '+' }, self.object, self.action)?;
+        self.hold.map_or(Ok(()), |hold| write!(f, " (held: {})", hold.as_str()))
+    }
+}
+
+/// The record of all that a planner wants, and the judge of what it may have. The default holds nothing back.
+#[derive(Clone, Debug, Default)]
+pub struct Proposals {
+    guards: BTreeMap<String, Guard>,
+    changes: Vec<Change>,
+}
+
+impl Proposals {
+    pub fn guarding(object: &Object, guard: Guard) -> Self {
+        let mut proposals = Self::default();
+        proposals.guard(object, guard);
+        proposals
+    }
+
+    pub fn guard(&mut self, object: &Object, guard: Guard) {
+        self.guards.insert(object.uid.clone(), guard);
+    }
+
+    /// Records a change and says whether it may be made. `action` reads like a line of a diff, such as "remove target
+    /// w1 (server 12)", and must be the same for the same change.
+    #[must_use = "a change that is not admitted must not be written"]
+    pub fn admit(&mut self, object: &Object, effect: Effect, action: impl AsRef<str>) -> bool {
+        let guard = self.guards.get(&object.uid);
+        let mut change = Change { object: object.clone(), effect, action: clip(action.as_ref(), 300), hold: None };
+        if effect == Effect::Provision && guard.is_some_and(|guard| guard.published) {
+            change.effect = Effect::Readdress;
+            change.action.push_str(", which replaces the published address");
+        }
+        if let Some(guard) = guard.filter(|_| change.destructive()) {
+            change.hold = guard.hold(change.effect).filter(|_| !guard.approved.contains(&change.id()));
+        }
+        let admitted = change.hold.is_none();
+        self.changes.push(change);
+        admitted
+    }
+
+    /// Records a harmless change, which is always admitted.
+    pub fn note(&mut self, object: &Object, action: impl AsRef<str>) {
+        let _always = self.admit(object, Effect::Harmless, action);
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    pub fn into_changes(self) -> Vec<Change> {
+        self.changes
+    }
+}
+
+/// One change a line, as snapshots and logs show a plan.
+impl fmt::Display for Proposals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.changes.iter().try_for_each(|change| writeln!(f, "{change}"))
+    }
+}
