@@ -1,1 +1,20 @@
-//! The API types of cloudseed.
+//! The API types of cloudseed. Their doc comments become the schema's descriptions and the generated reference.
+
+#![allow(clippy::duplicated_attributes, reason = "it mistakes print columns of one type for duplicates")]
+
+mod config;
+pub mod providers;
+mod status;
+
+pub use config::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use status::*;
+
+/// On a config: the `status.plan.id` that a person approves.
+pub const APPROVED_PLAN_ANNOTATION: &str = "cloudseed.dev/approved-plan";
+
+/// Every CustomResourceDefinition of cloudseed.
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    vec![CloudControllerConfig::crd()]
+}

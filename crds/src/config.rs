@@ -1,0 +1,141 @@
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ConfigStatus, providers::ProviderSpec};
+
+/// Which user cluster to serve, and on which cloud.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cloudseed.dev",
+    version = "v1alpha1",
+    kind = "CloudControllerConfig",
+    doc = "Has cloudseed do the work of one user cluster's cloud-controller-manager.",
+    namespaced,
+    shortname = "ccc",
+    category = "cloudseed",
+    status = "ConfigStatus",
+    derive = "PartialEq",
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Kubernetes", type_ = "string", json_path = ".status.kubernetesVersion"),
+    printcolumn(name = "Logic", type_ = "string", json_path = ".status.version.logic"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes.total"),
+    printcolumn(name = "Balancers", type_ = "integer", json_path = ".status.loadBalancers.total"),
+    printcolumn(name = "Findings", type_ = "integer", json_path = ".status.findingsTotal"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name":"Replica","type":"string","priority":1,"jsonPath":".status.replica"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigSpec {
+    /// The user cluster's kubeconfig, with inline credentials. The key defaults to `kubeconfig`.
+    pub kubeconfig_secret_ref: KubeconfigSecretRef,
+    /// The stock `--cluster-name`. Some clouds name resources after it, so it cannot change.
+    #[serde(default = "default_cluster_name")]
+    #[schemars(length(min = 1, max = 253))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("clusterName is immutable"))]
+    pub cluster_name: String,
+    /// `Active` writes. `Shadow` plans and writes nothing. `Suspended` disconnects.
+    #[serde(default)]
+    pub mode: Mode,
+    /// The cloud. Exactly one field is set.
+    pub provider: ProviderSpec,
+    /// Which controllers run.
+    #[serde(default)]
+    pub controllers: Controllers,
+    /// Pins the version, whatever the cluster's minor and any policy say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+}
+
+fn default_cluster_name() -> String {
+    "kubernetes".to_owned()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Active,
+    Shadow,
+    Suspended,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Controllers {
+    /// `Cloud` initialises Nodes from their machines. `UntaintOnly` only removes the taint, and never deletes a Node.
+    /// `Disabled` leaves initialisation to something else. Defaults to `Cloud` where the provider has machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeMode>,
+    /// Taint the Nodes of stopped machines, and delete those of vanished ones.
+    #[serde(default = "yes")]
+    pub node_lifecycle: bool,
+    /// Keep a load balancer for each Service of that type.
+    #[serde(default = "yes")]
+    pub load_balancers: bool,
+    /// Keep a cloud route for each Node's pod CIDR. Off when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routes: Option<RoutesSpec>,
+}
+
+impl Default for Controllers {
+    fn default() -> Self {
+        Self { nodes: None, node_lifecycle: true, load_balancers: true, routes: None }
+    }
+}
+
+pub(crate) fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeMode {
+    Cloud,
+    UntaintOnly,
+    Disabled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoutesSpec {
+    /// The stock `--cluster-cidr`: one CIDR, or one of each family. Every route inside them counts as this cluster's.
+    #[serde(rename = "clusterCIDRs")]
+    #[schemars(length(min = 1, max = 2), inner(length(max = 64)))]
+    pub cluster_cidrs: Vec<String>,
+}
+
+/// The behaviour, and optionally the build, that serves a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Version {
+    /// A logic version, such as `v3`.
+    #[schemars(length(min = 1, max = 32))]
+    pub logic: String,
+    /// The pool of replicas, started with `--release`, that serves the cluster. The main replicas when absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$"))]
+    pub release: Option<String>,
+}
+
+/// Declares a reference to one key of a Secret, with that key's default.
+macro_rules! secret_key_ref {
+    ($name:ident, $default_key:literal) => {
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        pub struct $name {
+            /// The name of a Secret in the config's namespace.
+            #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+            pub name: String,
+            /// The key in that Secret.
+            #[serde(default = $default_key)]
+            #[schemars(length(min = 1, max = 253))]
+            pub key: String,
+        }
+    };
+}
+pub(crate) use secret_key_ref;
+
+secret_key_ref!(KubeconfigSecretRef, "kubeconfig_key");
+
+fn kubeconfig_key() -> String {
+    "kubeconfig".to_owned()
+}

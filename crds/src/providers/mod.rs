@@ -1,0 +1,42 @@
+//! The settings of each provider.
+
+pub mod hetzner;
+
+use kube::KubeSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new(EXACTLY_ONE).message("exactly one provider must be set"))]
+pub struct ProviderSpec {
+    /// Hetzner Cloud, with or without dedicated (Robot) servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hetzner: Option<hetzner::HetznerSpec>,
+}
+
+const EXACTLY_ONE: &str = "[has(self.hetzner)].exists_one(set, set)";
+
+/// The one provider that a config names.
+#[derive(Clone, Copy, Debug)]
+pub enum Chosen<'a> {
+    Hetzner(&'a hetzner::HetznerSpec),
+}
+
+impl Chosen<'_> {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hetzner(_) => "hetzner",
+        }
+    }
+}
+
+impl ProviderSpec {
+    /// None unless exactly one is set. A seed older than 1.25 does not enforce that, and an older build does not see a
+    /// newer provider.
+    pub fn chosen(&self) -> Option<Chosen<'_>> {
+        let all = [
+            self.hetzner.as_ref().map(Chosen::Hetzner), // one line each
+        ];
+        let mut set = all.into_iter().flatten();
+        set.next().filter(|_| set.next().is_none())
+    }
+}

@@ -1,0 +1,159 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Version;
+
+pub const READY: &str = "Ready";
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
+
+/// What cloudseed last saw and did.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// What the user cluster's API server reports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    /// The UID of the user cluster's `kube-system` namespace, which marks its cloud resources.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The version in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    /// The replica that serves the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
+    /// The cluster's Nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeCounts>,
+    /// The Services that cloudseed keeps a balancer for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_balancers: Option<BalancerCounts>,
+    /// What a person must know. At most 50.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<FindingEntry>,
+    /// How many findings there are, listed or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings_total: Option<u32>,
+    /// What was planned and not carried out: everything in Shadow mode, and otherwise what waits for approval. At most
+    /// 100, held ones first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planned_actions: Vec<PlannedAction>,
+    /// Totals over all planned actions, listed or not. Absent until every object has been planned once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanSummary>,
+    /// What the safety rules remember between restarts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub safety: Option<SafetyStatus>,
+    /// `Ready`, `Reconciling` and `Stalled`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl ConfigStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition(READY).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCounts {
+    /// All Nodes.
+    pub total: u32,
+    /// Those that still have the `uninitialized` taint.
+    pub uninitialized: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BalancerCounts {
+    /// Services that want a balancer.
+    pub total: u32,
+    /// Those that have no address yet.
+    pub pending: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FindingEntry {
+    /// `Node/NAME`, `Service/NAMESPACE/NAME`, `Routes` or `Cluster`.
+    pub object: String,
+    /// A fixed word for the kind of problem.
+    pub reason: String,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedAction {
+    /// As in a finding.
+    pub object: String,
+    /// What would be done.
+    pub action: String,
+    /// Whether it deletes or detaches something, or changes an address.
+    pub destructive: bool,
+    /// Why it needs approval: `Takeover`, `UnprovenCredentials` or `Orphan`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlanSummary {
+    /// Names exactly the held actions. Set the annotation `cloudseed.dev/approved-plan` to it to approve them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// All planned actions.
+    pub actions: u32,
+    /// The destructive ones.
+    pub destructive: u32,
+    /// Those that need approval.
+    pub held: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SafetyStatus {
+    /// Whether each login is known to be for the cluster's own project.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<CredentialStatus>,
+    /// Absent until cloudseed has planned the whole cluster in Active mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takeover: Option<TakeoverStatus>,
+    /// The ID of the plan that was approved last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved_plan: Option<String>,
+    /// Approved actions that are not done yet, as `OBJECT-UID/ACTION-ID`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approved_actions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CredentialStatus {
+    /// Which of the provider's logins this is.
+    pub name: String,
+    /// A one-way digest that changes with the login.
+    pub fingerprint: String,
+    /// Whether it has found something that the cluster had before the login was first seen.
+    pub proven: bool,
+    /// The providerIDs and Service addresses that would prove it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub witnesses: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TakeoverStatus {
+    /// Whether nothing is left in `pending`.
+    pub complete: bool,
+    /// UIDs of the objects whose destructive actions still need approval.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<String>,
+}
