@@ -1,0 +1,127 @@
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use cloudseed_core::{
+    provider::{Call, CloudError, ErrorClass, Fence},
+    text::with_causes,
+};
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Budget, Request, Response, request::passing_class};
+
+/// Shorter than the 5 s between the fence shutting and the Lease expiring, so a request that was admitted in time
+/// cannot first reach the cloud under another holder.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(20);
+const READ_RETRY_DELAYS_MS: [u64; 2] = [100, 400];
+
+/// One finished request, for the metrics.
+#[derive(Clone, Copy, Debug)]
+pub struct CallRecord {
+    pub provider: &'static str,
+    pub writes: bool,
+    /// None if no whole reply arrived.
+    pub status: Option<StatusCode>,
+    pub duration: Duration,
+}
+
+/// The HTTP client that all clusters share. It carries no credentials of its own and follows no redirect.
+#[derive(Clone)]
+pub struct Http {
+    client: reqwest::Client,
+    provider: &'static str,
+    observer: Arc<dyn Fn(CallRecord) + Send + Sync>,
+}
+
+impl Http {
+    /// `extra_roots` is a PEM bundle that is trusted beside the system's; it may be empty.
+    pub fn new(extra_roots: &[u8], observer: impl Fn(CallRecord) + Send + Sync + 'static) -> reqwest::Result<Self> {
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("cloudseed/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_merge(reqwest::Certificate::from_pem_bundle(extra_roots)?)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(TIMEOUT)
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .build()?;
+        Ok(Self { client, provider: "", observer: Arc::new(observer) })
+    }
+
+    /// The same client, with its calls counted under this provider.
+    pub fn for_provider(&self, provider: &'static str) -> Self {
+        Self { provider, ..self.clone() }
+    }
+
+    /// Spends from the budget, checks the fence and sends. A reply of any status is `Ok`.
+    pub async fn send(&self, call: &Call, budget: &Budget, request: &Request) -> Result<Response, CloudError> {
+        let mut delays = READ_RETRY_DELAYS_MS.into_iter().filter(|_| request.retried && !request.writes);
+        loop {
+            budget.acquire(call).await?;
+            let started = Instant::now();
+            let result = self.send_once(call, request).await;
+            let passing = match &result {
+                Ok(response) => response.status.is_server_error() && response.retry_after().is_none(),
+                Err(error) => error.class == ErrorClass::Unavailable && started.elapsed() < CONNECT_TIMEOUT,
+            };
+            match delays.next().filter(|_| passing) {
+                Some(ms) => tokio::time::sleep(Duration::from_millis(fastrand::u64(ms..ms * 2))).await,
+                None => return result,
+            }
+        }
+    }
+
+    async fn send_once(&self, call: &Call, request: &Request) -> Result<Response, CloudError> {
+        let line = request.line();
+        let fenced = || CloudError::new(ErrorClass::Fenced, format!("{line} was not sent: the Lease is not held"));
+        let _ticket = match &call.fence {
+            fence if request.writes => Some(fence.as_ref().and_then(Fence::enter).ok_or_else(fenced)?),
+            Some(fence) if !fence.is_open() => return Err(fenced()),
+            _ => None,
+        };
+        let started = Instant::now();
+        let result = self.exchange(request, &line).await;
+        let (status, duration) = (result.as_ref().ok().map(|response| response.status), started.elapsed());
+        tracing::debug!(provider = self.provider, request = line, ?status, ?duration, "cloud call");
+        (self.observer)(CallRecord { provider: self.provider, writes: request.writes, status, duration });
+        result
+    }
+
+    async fn exchange(&self, request: &Request, line: &str) -> Result<Response, CloudError> {
+        let mut builder = self.client.request(request.method.clone(), request.url.clone());
+        for (name, value) in &request.headers {
+            builder = builder.header(*name, value);
+        }
+        if !request.body.is_empty() {
+            builder = builder.body(request.body.clone());
+        }
+        let failed = |class, cause: String| CloudError::new(class, format!("{line} failed: {cause}"));
+        let reply = builder.send().await.map_err(|error| {
+            if error.is_builder() {
+                let cause = "a header, such as the token, holds a character that HTTP does not allow";
+                return failed(ErrorClass::Refused, cause.to_owned());
+            }
+            failed(passing_class(request.writes && !error.is_connect()), with_causes(&error.without_url()))
+        })?;
+        let (head, body) = http::Response::from(reply).into_parts();
+        let body = Limited::new(body, request.body_limit).collect().await;
+        let body = body.map_err(|error| failed(passing_class(request.writes), with_causes(&*error)))?.to_bytes();
+        let body = if head.status.is_success() { body } else { redact(&body, &request.secrets) };
+        Ok(Response {
+            request: line.to_owned(),
+            writes: request.writes,
+            status: head.status,
+            headers: head.headers,
+            body,
+        })
+    }
+}
+
+fn redact(body: &[u8], secrets: &[SecretString]) -> Bytes {
+    let secrets = secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.is_empty());
+    secrets.fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "[redacted]")).into()
+}
