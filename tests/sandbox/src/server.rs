@@ -69,7 +69,16 @@ const UNUSED_GROUPS: &[&str] = &[
 /// The first adds a taint that only a controller manager would remove. The rest need the groups that are off.
 const UNUSED_ADMISSION: &str = "TaintNodesByCondition,DefaultStorageClass,PersistentVolumeClaimResize,RuntimeClass";
 
-fn tuning(minor: u32) -> [String; 3] {
+/// Each watch cache has timers that run when idle. What the operator watches keeps its cache, as in production.
+const UNCACHED: &str = "configmaps endpoints limitranges persistentvolumeclaims persistentvolumes pods podtemplates \
+    replicationcontrollers resourcequotas serviceaccounts controllerrevisions.apps daemonsets.apps replicasets.apps \
+    statefulsets.apps poddisruptionbudgets.policy priorityclasses.scheduling.k8s.io ingressclasses.networking.k8s.io \
+    ingresses.networking.k8s.io networkpolicies.networking.k8s.io clusterroles.rbac.authorization.k8s.io \
+    clusterrolebindings.rbac.authorization.k8s.io roles.rbac.authorization.k8s.io \
+    rolebindings.rbac.authorization.k8s.io mutatingwebhookconfigurations.admissionregistration.k8s.io \
+    validatingwebhookconfigurations.admissionregistration.k8s.io";
+
+fn tuning(minor: u32) -> [String; 4] {
     let mut groups = UNUSED_GROUPS.to_vec();
     let mut gates = vec!["APIServerIdentity"];
     if minor >= 29 {
@@ -84,6 +93,7 @@ fn tuning(minor: u32) -> [String; 3] {
         format!("--runtime-config={}", off(groups)),
         format!("--feature-gates={}", off(gates)),
         format!("--disable-admission-plugins={UNUSED_ADMISSION}"),
+        format!("--watch-cache-sizes={}#0", UNCACHED.replace(' ', "#0,")),
     ]
 }
 
