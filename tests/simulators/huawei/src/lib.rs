@@ -1,1 +1,119 @@
-//! A stateful simulator of the Huawei Cloud ECS, ELB, EIP and IAM APIs.
+//! A stateful simulator of the Huawei Cloud ECS, ELB (v2 and v3), EIP and IAM APIs.
+//!
+//! One plain HTTP listener on loopback serves all four, until the [`Simulator`] is dropped.
+//!
+//! ```no_run
+//! use huawei_simulator::{Fault, ServerSpec, Simulator, StockBalancer};
+//!
+//! # async fn example() {
+//! let simulator = Simulator::start().await;
+//! let project = simulator.project();
+//! let server = project.add_server(ServerSpec::new("worker-1").floating_ip());
+//! let seeded = project.seed_stock(StockBalancer::shared("default", "web").tcp(80, 30080).member(&server).eip());
+//! project.inject(Fault::lose_reply().on("POST", "/listeners").times(1));
+//!
+//! // Run the client against `simulator.endpoint()`, with the keys in `project.cloud_config()`.
+//!
+//! let balancer = project.balancer(&seeded.id).unwrap();
+//! assert_eq!(balancer.pool(80).unwrap().targets(), [format!("{}:30080", server.address())]);
+//! assert_eq!(project.count("DELETE", "/loadbalancers/*"), 0);
+//! # }
+//! ```
+//!
+//! [`Project::call`] and [`Project::edit`] change the cloud behind the client's back: the first under the API's
+//! rules, the second under none. Neither is logged or meets a [`Fault`].
+//!
+//! # Fidelity
+//!
+//! Fields, ranges and enums follow the models of Huawei's Python SDK. Nothing was compared with the real cloud.
+//! Where its behaviour is not documented, the simulator takes the choice that is harder on a client:
+//!
+//! - A body field that the SDK does not model, or a query filter that is not simulated, gets 400. Modelled fields
+//!   with no counterpart in [`Cloud`] are accepted and dropped.
+//! - Listings are in the order of their random IDs, and both ELB versions list both kinds of balancer.
+//! - A parent with children cannot be deleted, and a balancer that is not `ACTIVE` takes no writes (409).
+//! - An address that was given back is never allocated again, so a rebuilt balancer shows.
+
+mod api;
+mod cloud;
+mod fault;
+mod gateway;
+mod keys;
+mod log;
+mod model;
+mod project;
+mod seed;
+mod signature;
+mod view;
+mod world;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::SignedDuration;
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, sync::watch};
+
+pub use api::ApiError;
+pub use cloud::{Cloud, Quotas, Timings};
+pub use fault::Fault;
+pub use keys::Key;
+pub use log::Request;
+pub use model::*;
+pub use project::Project;
+pub use seed::{ServerSpec, StockBalancer};
+pub use view::BalancerView;
+use world::World;
+
+/// The region of [`Simulator::project`]. Its zones are this name followed by `a`, `b` or `c`.
+pub const REGION: &str = "ap-southeast-1";
+
+/// A running server. Dropping it closes the listener and every connection.
+pub struct Simulator {
+    endpoint: String,
+    world: Arc<Mutex<World>>,
+    _running: watch::Sender<()>,
+}
+
+impl Simulator {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port on loopback");
+        let endpoint = format!("http://{}", listener.local_addr().expect("a bound listener"));
+        let world = Arc::<Mutex<World>>::default();
+        let (running, stopped) = watch::channel(());
+        tokio::spawn(gateway::serve(listener, world.clone(), stopped));
+        Self { endpoint, world, _running: running }
+    }
+
+    /// `http://127.0.0.1:<port>`, with no trailing slash.
+    pub fn endpoint(&self) -> String {
+        self.endpoint.clone()
+    }
+
+    /// Creates a project in [`REGION`], with one key and one subnet, 192.168.0.0/16.
+    pub fn project(&self) -> Project {
+        self.project_in(REGION)
+    }
+
+    pub fn project_in(&self, region: &str) -> Project {
+        Project::create(self.world.clone(), region)
+    }
+
+    /// Delays every reply, except in projects that have a latency of their own. Calls take effect on arrival.
+    pub fn set_latency(&self, latency: Duration) {
+        self.world.lock().latency = latency;
+    }
+
+    /// Moves the clock that request dates and key locks are measured by.
+    pub fn set_clock_offset(&self, offset: SignedDuration) {
+        self.world.lock().clock_offset = offset;
+    }
+
+    /// Every logged request in order of arrival, also those that concern no project.
+    pub fn requests(&self) -> Vec<Request> {
+        let world = self.world.lock();
+        let logs = world.projects.values().map(|project| &project.log).chain([&world.stray_log]);
+        let mut requests: Vec<_> = logs.flatten().cloned().collect();
+        requests.sort_by_key(|request| request.sequence);
+        requests
+    }
+}
