@@ -30,6 +30,10 @@ pub struct Document {
 impl Document {
     pub fn check(&self, call: &Call, reply: &Reply, bad_requests_expected: bool) -> Vec<String> {
         let operation = self.operation(call);
+        // A document cut down to the stock CCM's calls may leave Primary IPs out.
+        if operation.is_none() && call.path.starts_with("/primary_ips/") {
+            return Vec::new();
+        }
         let mut problems = Vec::new();
         if !(bad_requests_expected && (400..500).contains(&reply.status)) {
             problems.extend(match operation {
