@@ -25,8 +25,13 @@
 //!
 //! # Fidelity
 //!
-//! Fields, ranges and enums follow the models of Huawei's Python SDK. Nothing was compared with the real cloud.
-//! Where its behaviour is not documented, the simulator takes the choice that is harder on a client:
+//! Fields, ranges and enums follow the models of Huawei's Python SDK. Version 3.1.219 of that SDK was run against
+//! the simulator once, and passed with 64 operations: project discovery, servers with their interfaces and security
+//! groups, and the creation, listing, update and deletion of EIPs and of both kinds of balancer with their children.
+//!
+//! Nothing was compared with the real cloud, and many error codes are unconfirmed. IPv6 balancers, L7 policies and
+//! listeners other than TCP, UDP and HTTP(S) are not simulated, and flavor IDs are not checked. Where the real
+//! behaviour is not documented, the simulator takes the choice that is harder on a client:
 //!
 //! - A body field that the SDK does not model, or a query filter that is not simulated, gets 400. Modelled fields
 //!   with no counterpart in [`Cloud`] are accepted and dropped.

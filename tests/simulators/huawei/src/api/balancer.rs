@@ -210,10 +210,10 @@ fn render(cloud: &Cloud, version: Version, lb: &Balancer) -> Value {
         }),
         json!({"tenant_id": cloud.project_id, "vip_subnet_id": lb.subnet_id, "tags": tags::render_as_text(&lb.tags)}),
         json!({
-            "vip_subnet_cidr_id": lb.subnet_id, "vpc_id": lb.vpc_id, "guaranteed": lb.dedicated, "eips": eips.as_slice(),
+            "vip_subnet_cidr_id": lb.subnet_id, "vpc_id": lb.vpc_id, "guaranteed": lb.dedicated,
             "availability_zone_list": lb.zones, "l4_flavor_id": lb.l4_flavor_id, "l7_flavor_id": lb.l7_flavor_id,
             "ip_target_enable": lb.ip_target_enable, "deletion_protection_enable": lb.deletion_protection,
-            "ipv6_vip_address": null, "tags": tags::render(&lb.tags),
+            "eips": eips.as_slice(), "ipv6_vip_address": null, "tags": tags::render(&lb.tags),
         }),
     )
 }

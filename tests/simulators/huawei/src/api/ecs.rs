@@ -52,7 +52,10 @@ fn list(cloud: &Cloud, call: &Call) -> Reply {
     let asked_for = call.parameter("server_id").into_iter().flat_map(|ids| ids.split(','));
     page.extend(asked_for.filter_map(|id| {
         let missing = find(cloud, id).err()?;
-        Some(json!({"id": id, "name": null, "status": null, "addresses": null, "fault": {"code": 404, "message": missing.message}}))
+        Some(json!({
+            "id": id, "name": null, "status": null, "addresses": null,
+            "fault": {"code": 404, "message": missing.message},
+        }))
     }));
     Ok((200, json!({"count": servers.len(), "servers": page})))
 }

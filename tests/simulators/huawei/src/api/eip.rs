@@ -63,8 +63,8 @@ fn create(cloud: &mut Cloud, call: &Call) -> Reply {
     eip.port_id = port_id.map(str::to_owned);
     // The reply to a creation is short, and never says that the EIP is ready.
     let reply = json!({"publicip": {
-        "id": eip.id, "status": "PENDING_CREATE", "type": eip.kind, "public_ip_address": eip.address, "alias": eip.alias,
-        "tenant_id": cloud.project_id, "ip_version": 4, "bandwidth_size": 0, "enterprise_project_id": "0",
+        "id": eip.id, "status": "PENDING_CREATE", "type": eip.kind, "public_ip_address": eip.address,
+        "tenant_id": cloud.project_id, "ip_version": 4, "bandwidth_size": 0, "alias": eip.alias,
     }});
     store(cloud, eip, "PENDING_CREATE");
     Ok((200, reply))

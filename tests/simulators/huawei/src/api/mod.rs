@@ -101,7 +101,10 @@ fn elb(cloud: &mut Cloud, call: &Call, version: Version, path: &[&str]) -> Reply
         ["members"] if call.method == "GET" && version == Version::V3 => member::list_all(cloud, call),
         ["availability-zones"] if call.method == "GET" && version == Version::V3 => {
             let zones = cloud.zones().map(|code| {
-                json!({"code": code, "state": "ACTIVE", "protocol": ["L4", "L7"], "public_border_group": "center", "category": 0})
+                json!({
+                    "code": code, "state": "ACTIVE", "protocol": ["L4", "L7"],
+                    "public_border_group": "center", "category": 0,
+                })
             });
             Ok((200, json!({"availability_zones": [zones]})))
         }

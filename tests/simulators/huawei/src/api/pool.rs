@@ -165,7 +165,10 @@ fn delete(cloud: &mut Cloud, id: &str, cascade: bool) -> Reply {
 
 fn render(cloud: &Cloud, version: Version, pool: &Pool) -> Value {
     let persistence = pool.persistence.as_ref().map(|persistence| {
-        json!({"type": persistence.kind, "cookie_name": persistence.cookie_name, "persistence_timeout": persistence.timeout})
+        json!({
+            "type": persistence.kind, "cookie_name": persistence.cookie_name,
+            "persistence_timeout": persistence.timeout,
+        })
     });
     version.fields(
         json!({
