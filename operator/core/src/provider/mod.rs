@@ -6,6 +6,8 @@ mod error;
 mod instances;
 mod routes;
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use async_trait::async_trait;
 pub use balancers::*;
 pub use call::*;
@@ -40,6 +42,17 @@ pub trait Provider: Send + Sync {
     /// Further Leases in `kube-system` under which this cloud's stock CCM writes. All must be held.
     fn stock_leases(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// ConfigMaps in the user cluster that hold further settings, as namespace and name. The first that exists counts.
+    fn config_maps(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// The provider with that ConfigMap's data applied, which is empty if none exists. Called before any other use,
+    /// and only if [`Provider::config_maps`] names one. The error is a message for the config's Ready condition.
+    fn configured(self: Arc<Self>, _data: &BTreeMap<String, String>) -> Result<Arc<dyn Provider>, String> {
+        Err("this provider takes no settings from a ConfigMap".to_owned())
     }
 
     /// The share of the request budget that is left, from 0 to 1.

@@ -1,7 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Change, Guard};
-use crate::{model::Object, provider::Credential, text::short_digest};
+use crate::{
+    model::{Kind, Object},
+    provider::Credential,
+    text::short_digest,
+};
 
 /// One live witness proves a credential, so a sample serves and keeps the status small.
 const WITNESS_LIMIT: usize = 16;
@@ -11,8 +15,10 @@ const WITNESS_LIMIT: usize = 16;
 pub struct SafetyRecord {
     /// By credential name.
     pub proofs: BTreeMap<String, Proof>,
-    /// UIDs of objects that another controller may have built for. None until the cluster has been looked at.
-    pub inherited: Option<BTreeSet<String>>,
+    /// The kinds of object that have been looked at in Active mode. Every object of another kind is inherited.
+    pub taken_over: BTreeSet<Kind>,
+    /// UIDs of objects that another controller may have built for, and that have not been settled since.
+    pub inherited: BTreeSet<String>,
     /// The ID of the plan that was approved last.
     pub approved_plan: Option<String>,
     /// What is left of the approvals: change IDs by object UID.
@@ -69,7 +75,7 @@ impl SafetyRecord {
 
     pub fn guard(&self, object: &Object, credential: &str) -> Guard {
         Guard {
-            inherited: self.inherited.as_ref().is_none_or(|inherited| inherited.contains(&object.uid)),
+            inherited: !self.taken_over.contains(&object.kind) || self.inherited.contains(&object.uid),
             unproven: !self.proven(credential),
             approved: self.approved.get(&object.uid).cloned().unwrap_or_default(),
             ..Guard::default()
@@ -79,9 +85,20 @@ impl SafetyRecord {
     /// Takes note that the object is as it should be, or gone: it is no longer inherited, and its approvals are spent.
     pub fn settled(&mut self, uid: &str) {
         self.approved.remove(uid);
-        if let Some(inherited) = &mut self.inherited {
-            inherited.remove(uid);
+        self.inherited.remove(uid);
+    }
+
+    /// Marks what exists of a kind as inherited, the first time that kind is managed.
+    pub fn take_over(&mut self, kind: Kind, uids: impl IntoIterator<Item = String>) {
+        if self.taken_over.insert(kind) {
+            self.inherited.extend(uids);
         }
+    }
+
+    /// Another controller has been in charge, so whatever comes next is a takeover again.
+    pub fn handed_back(&mut self) {
+        self.taken_over.clear();
+        self.inherited.clear();
     }
 
     /// Names exactly these held changes. It also depends on the last approval, so that an annotation left behind
