@@ -12,13 +12,92 @@ pub struct HetznerSpec {
     /// The name or ID of the private network. It supplies InternalIPs, and holds balancers and routes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<IntOrString>,
+    /// Which public addresses Nodes get.
+    #[serde(default)]
+    pub address_family: AddressFamily,
     /// Whether cloud servers' Nodes get the zone label.
     #[serde(default = "yes")]
     pub zone_label: bool,
+    /// Access to dedicated servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub robot: Option<RobotSpec>,
+    /// Defaults for all load balancers. A Service's annotation beats each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_balancers: Option<LoadBalancerDefaults>,
 }
 
 secret_key_ref!(TokenSecretRef, "token_key");
 
 fn token_key() -> String {
     "token".to_owned()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AddressFamily {
+    #[default]
+    IPv4,
+    IPv6,
+    DualStack,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RobotSpec {
+    /// The Robot web service login, in the keys `user` and `password`.
+    pub secret_ref: RobotSecretRef,
+    /// Whether a dedicated server's Node keeps the InternalIPs that its kubelet gives. No API knows them.
+    #[serde(default = "yes", rename = "forwardInternalIPs")]
+    pub forward_internal_ips: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RobotSecretRef {
+    /// The name of a Secret in the config's namespace.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadBalancerDefaults {
+    /// Where new balancers are made, such as `fsn1`. Set this or `networkZone`, not both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// The zone in which Hetzner picks a location for new balancers, such as `eu-central`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_zone: Option<String>,
+    /// The balancer type, such as `lb21`. Existing balancers are changed to it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub r#type: Option<String>,
+    /// `round_robin` or `least_connections`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub algorithm_type: Option<String>,
+    /// Turns the public interface off, or with `false` on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disable_public_network: Option<bool>,
+    /// Leaves private IPs out of Services' statuses, as kube-proxy's IPVS mode needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disable_private_ingress: Option<bool>,
+    /// Leaves IPv6 addresses out of Services' statuses.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "disableIPv6")]
+    pub disable_ipv6: Option<bool>,
+    /// Reaches targets through the private network.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "usePrivateIP")]
+    pub use_private_ip: Option<bool>,
+    /// The CIDR of the subnet that balancers join.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "privateSubnetIPRange")]
+    pub private_subnet_ip_range: Option<String>,
+    /// Speaks the PROXY protocol to targets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses_proxy_protocol: Option<bool>,
+    /// The time between health checks, from `3s` to `60s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check_interval: Option<String>,
+    /// How long a health check may take, from `1s` to `60s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check_timeout: Option<String>,
+    /// How many failed checks make a target unhealthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 5))]
+    pub health_check_retries: Option<i32>,
 }

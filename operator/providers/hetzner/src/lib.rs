@@ -1,1 +1,15 @@
-//! The Hetzner provider of cloudseed.
+//! The Hetzner provider: cloud and dedicated (Robot) servers, load balancers and routes.
+
+mod annotations;
+mod api;
+mod balancers;
+mod instances;
+mod provider;
+mod provider_id;
+mod reason;
+mod robot;
+mod routes;
+
+pub use annotations::annotation_reference;
+pub use provider::Hetzner;
+pub use robot::{Ledger, LocalLogins, LoginGuard};

@@ -1,0 +1,115 @@
+//! Every Service annotation, declared once for the parser and the reference.
+
+use cloudseed_crds::providers::hetzner::LoadBalancerDefaults;
+
+use super::{Settings, value::*};
+
+pub struct Annotation {
+    pub name: &'static str,
+    pub allowed: fn() -> String,
+    /// None if the text is not allowed.
+    pub set: fn(&mut Settings, &str) -> Option<()>,
+    /// The field of `loadBalancers` that gives the cluster's default, and how to read it.
+    pub default: Option<(&'static str, ReadDefault)>,
+    /// What holds without the annotation and without a cluster default.
+    pub otherwise: &'static str,
+    pub effect: &'static str,
+}
+
+type ReadDefault = fn(&LoadBalancerDefaults) -> Option<String>;
+
+fn read<K: Kind>(kind: &K, text: &str) -> Option<Option<K::Value>> {
+    if text.is_empty() && kind.may_be_empty() { Some(None) } else { kind.parse(text).map(Some) }
+}
+
+macro_rules! annotations {
+    (@default) => { None };
+    (@default $name:literal $field:ident) => {
+        Some(($name, |defaults| defaults.$field.as_ref().map(ToString::to_string)))
+    };
+    ($(
+        $name:literal => $($field:ident).+ : $kind:expr, $([$default:literal $source:ident],)?
+        $otherwise:literal, $effect:literal;
+    )*) => {
+        &[$(Annotation {
+            name: $name,
+            allowed: || $kind.allowed(),
+            set: |settings, text| read(&$kind, text).map(|value| settings.$($field).+ = value),
+            default: annotations!(@default $($default $source)?),
+            otherwise: $otherwise,
+            effect: $effect,
+        }),*]
+    };
+}
+
+const PROTOCOL: Word = Word(&["tcp", "http", "https"]);
+
+/// The stock CCM passes over a bad value of these, so it is reported but stops nothing.
+pub const LENIENT: [&str; 2] = ["certificate-type", "http-managed-certificate-acme-staging"];
+
+pub const ANNOTATIONS: &[Annotation] = annotations! {
+    "name" => name: Text(128), "`a` and the Service's UID",
+        "Names the balancer. An existing one of this name is adopted, unless it is another Service's or cluster's.";
+    "type" => balancer_type: Text(128), ["type" r#type], "`lb11` at creation, then kept",
+        "The balancer type, by name or ID. It is changed in place.";
+    "location" => location: Text(128), ["location" location], "none",
+        "Where the balancer is created. An empty value cancels the cluster's default.";
+    "network-zone" => network_zone: Text(128), ["networkZone" network_zone], "none",
+        "The zone in which the balancer is created. Any location wins over it, the cluster's default too.";
+    "algorithm-type" => algorithm: Word(&["round_robin", "least_connections"]), ["algorithmType" algorithm_type], "kept",
+        "How connections are spread.";
+    "disable-public-network" => disable_public: FLAG, ["disablePublicNetwork" disable_public_network], "kept",
+        "Turns the public interface off. It needs a network, and `use-private-ip`.";
+    "disable-private-ingress" => hide_private: FLAG, ["disablePrivateIngress" disable_private_ingress], "`false`",
+        "Leaves the private IP out of the Service's status, as kube-proxy's IPVS mode needs.";
+    "ipv6-disabled" => hide_ipv6: FLAG, ["disableIPv6" disable_ipv6], "`false`",
+        "Leaves the IPv6 address out of the Service's status. The balancer keeps it.";
+    "hostname" => hostname: HOST, "none", "The Service's status holds this name in place of the IPs.";
+    "ipv4-rdns" => ipv4_ptr: HOST, "kept", "The reverse DNS name of the public IPv4 address.";
+    "ipv6-rdns" => ipv6_ptr: HOST, "kept", "The reverse DNS name of the public IPv6 address.";
+    "public-net-ipv4" => primary_ipv4: ID, "a new address",
+        "A free Primary IP in the balancer's location, used at creation only.";
+    "public-net-ipv6" => primary_ipv6: ID, "a new address", "The same for IPv6.";
+    "use-private-ip" => private_targets: FLAG, ["usePrivateIP" use_private_ip], "`false`",
+        "Reaches Nodes through the network. A change moves the targets one at a time.";
+    "private-ipv4" => private_ip: IPV4, "any free IP",
+        "The balancer's IP in the network. A change detaches and attaches it, which interrupts private traffic.";
+    "private-subnet-ip-range" => private_subnet: CIDR, ["privateSubnetIPRange" private_subnet_ip_range], "any subnet",
+        "The subnet that the balancer joins, read only when it is attached.";
+    "node-selector" => node_selector: SELECTOR, "all Nodes", "Only Nodes with matching labels are targets.";
+    "protocol" => protocol: PROTOCOL, "`tcp`", "The protocol of every port.";
+    "uses-proxyprotocol" => proxy_protocol: FLAG, ["usesProxyProtocol" uses_proxy_protocol], "kept",
+        "Speaks the PROXY protocol to Nodes, and publishes the IPs with `ipMode: Proxy`.";
+    "http-sticky-sessions" => http.sticky_sessions: FLAG, "kept", "Keeps a client on one Node by a cookie.";
+    "http-cookie-name" => http.cookie_name: Text(100), "kept", "The name of that cookie.";
+    "http-cookie-lifetime" => http.cookie_lifetime: Seconds(30..=86_400), "kept", "How long that cookie lasts.";
+    "http-timeout-idle" => http.timeout_idle: Seconds(30..=300), "kept", "When an idle HTTP connection is closed.";
+    "http-redirect-http" => http.redirect_http: FLAG, "kept",
+        "With `https`, redirects port 80. The Service must not have that port itself.";
+    "certificate-type" => managed: CERTIFICATE_TYPE, "`uploaded`",
+        "With `managed`, Hetzner issues the certificate. Any other value counts as `uploaded`.";
+    "http-certificates" => certificates: List(CERTIFICATE), "kept", "The uploaded certificates for `https`.";
+    "http-managed-certificate-name" => managed_name: Text(128), "`ccm-managed-certificate-` and the Service's UID",
+        "Names the managed certificate. A name that is taken gets a suffix.";
+    "http-managed-certificate-domains" => managed_domains: List(DOMAIN), "required with `managed`",
+        "The managed certificate's domains, whose zones must be in Hetzner DNS. A change replaces the certificate.";
+    "http-managed-certificate-acme-staging" => managed_staging: FLAG, "`false`",
+        "Has a new certificate issued by the staging authority. It is meant for Hetzner's own tests.";
+    "health-check-protocol" => check_protocol: PROTOCOL, "see below", "`https` is an HTTP check over TLS.";
+    "health-check-port" => check.port: Number(1..=65_535), "the node port", "The port checked, for every listener.";
+    "health-check-interval" => check.interval: Seconds(3..=60), ["healthCheckInterval" health_check_interval], "kept",
+        "The time between checks.";
+    "health-check-timeout" => check.timeout: Seconds(1..=60), ["healthCheckTimeout" health_check_timeout], "kept",
+        "How long a check may take.";
+    "health-check-retries" => check.retries: Number(1..=5), ["healthCheckRetries" health_check_retries], "kept",
+        "How many failed checks make a target unhealthy.";
+    "health-check-http-domain" => check_http.domain: Text(253), "kept", "The Host header of an HTTP check.";
+    "health-check-http-path" => check_http.path: Text(2048), "kept", "The path of an HTTP check.";
+    "health-check-http-validate-certificate" => check_http.tls: FLAG, "kept",
+        "Despite its name, makes an HTTP check use TLS.";
+    "http-status-codes" => check_http.status_codes: List(STATUS_CODE), "kept",
+        "The answers to an HTTP check that count as healthy.";
+    "ipv4" => ignored: ANYTHING, "none", "No effect. Old stock CCMs wrote it.";
+    "ipv6" => ignored: ANYTHING, "none", "No effect. Old stock CCMs wrote it.";
+    "id" => ignored: ANYTHING, "none", "No effect. Old stock CCMs wrote it.";
+};

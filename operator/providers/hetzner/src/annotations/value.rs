@@ -1,0 +1,168 @@
+//! The kinds of value that annotations take. Each knows how to read itself and how to say what it allows.
+
+use std::{net::Ipv4Addr, ops::RangeInclusive};
+
+use cloudseed_core::text::go_bool;
+use ipnet::Ipv4Net;
+use jiff::SignedDuration;
+
+use super::selector::Selector;
+
+const LIST_LIMIT: usize = 100;
+
+pub trait Kind {
+    type Value;
+
+    /// Completes "it takes ...".
+    fn allowed(&self) -> String;
+
+    fn parse(&self, text: &str) -> Option<Self::Value>;
+
+    /// Whether an empty value means "not set", which also cancels the cluster's default.
+    fn may_be_empty(&self) -> bool {
+        false
+    }
+}
+
+/// A kind with a fixed description.
+pub struct Plain<T> {
+    allowed: &'static str,
+    parse: fn(&str) -> Option<T>,
+    may_be_empty: bool,
+}
+
+impl<T> Kind for Plain<T> {
+    type Value = T;
+
+    fn allowed(&self) -> String {
+        self.allowed.to_owned()
+    }
+
+    fn parse(&self, text: &str) -> Option<T> {
+        (self.parse)(text)
+    }
+
+    fn may_be_empty(&self) -> bool {
+        self.may_be_empty
+    }
+}
+
+const fn required<T>(allowed: &'static str, parse: fn(&str) -> Option<T>) -> Plain<T> {
+    Plain { allowed, parse, may_be_empty: false }
+}
+
+const fn optional<T>(allowed: &'static str, parse: fn(&str) -> Option<T>) -> Plain<T> {
+    Plain { allowed, parse, may_be_empty: true }
+}
+
+pub const FLAG: Plain<bool> = required("`true` or `false`", go_bool);
+pub const IPV4: Plain<Ipv4Addr> = optional("an IPv4 address", |text| text.parse().ok());
+pub const CIDR: Plain<Ipv4Net> = optional("an IPv4 CIDR", |text| text.parse().ok().map(|net: Ipv4Net| net.trunc()));
+pub const ID: Plain<u64> = optional("the ID of a Primary IP", |text| text.parse().ok());
+pub const SELECTOR: Plain<Selector> = optional("a label selector", Selector::parse);
+pub const ANYTHING: Plain<()> = optional("anything", |_| Some(()));
+pub const HOST: Plain<String> = optional("a host name", host);
+pub const DOMAIN: Plain<String> = optional("domain names", |text| {
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    host(name).map(|_| text.trim_end_matches('.').to_ascii_lowercase())
+});
+pub const CERTIFICATE: Plain<String> = optional("certificate names or IDs", |text| Text(128).parse(text));
+pub const CERTIFICATE_TYPE: Plain<bool> = optional("`uploaded` or `managed`", |text| match text {
+    "uploaded" => Some(false),
+    "managed" => Some(true),
+    _ => None,
+});
+pub const STATUS_CODE: Plain<String> = optional("status codes such as `200` or `2??`", |text| {
+    let valid = (1..=3).contains(&text.len()) && text.chars().all(|c| c.is_ascii_digit() || "?*".contains(c));
+    valid.then(|| text.to_owned())
+});
+
+fn host(text: &str) -> Option<String> {
+    let name = text.strip_suffix('.').unwrap_or(text);
+    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    (name.len() <= 253 && name.split('.').all(is_label)).then(|| name.to_ascii_lowercase())
+}
+
+/// One line of at most this many characters.
+pub struct Text(pub usize);
+
+impl Kind for Text {
+    type Value = String;
+
+    fn allowed(&self) -> String {
+        format!("up to {} characters", self.0)
+    }
+
+    fn parse(&self, text: &str) -> Option<String> {
+        (text.chars().count() <= self.0 && !text.contains(char::is_control)).then(|| text.to_owned())
+    }
+
+    fn may_be_empty(&self) -> bool {
+        true
+    }
+}
+
+/// One of these words, in any letter case.
+pub struct Word(pub &'static [&'static str]);
+
+impl Kind for Word {
+    type Value = &'static str;
+
+    fn allowed(&self) -> String {
+        self.0.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(" or ")
+    }
+
+    fn parse(&self, text: &str) -> Option<&'static str> {
+        self.0.iter().copied().find(|word| word.eq_ignore_ascii_case(text))
+    }
+}
+
+pub struct Number(pub RangeInclusive<u32>);
+
+impl Kind for Number {
+    type Value = u32;
+
+    fn allowed(&self) -> String {
+        format!("a number from {} to {}", self.0.start(), self.0.end())
+    }
+
+    fn parse(&self, text: &str) -> Option<u32> {
+        text.parse().ok().filter(|number| self.0.contains(number))
+    }
+}
+
+/// A duration with its unit, cut to whole seconds.
+pub struct Seconds(pub RangeInclusive<u32>);
+
+impl Kind for Seconds {
+    type Value = u32;
+
+    fn allowed(&self) -> String {
+        format!("a duration with its unit, from `{}s` to `{}s`", self.0.start(), self.0.end())
+    }
+
+    fn parse(&self, text: &str) -> Option<u32> {
+        let seconds = text.parse::<SignedDuration>().ok()?.as_secs();
+        seconds.try_into().ok().filter(|seconds| self.0.contains(seconds))
+    }
+}
+
+pub struct List<K>(pub K);
+
+impl<K: Kind> Kind for List<K> {
+    type Value = Vec<K::Value>;
+
+    fn allowed(&self) -> String {
+        format!("up to {LIST_LIMIT} {}, joined by commas", self.0.allowed())
+    }
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty()).take(LIST_LIMIT + 1);
+        let items: Vec<_> = items.map(|item| self.0.parse(item)).collect::<Option<_>>()?;
+        (1..=LIST_LIMIT).contains(&items.len()).then_some(items)
+    }
+
+    fn may_be_empty(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,136 @@
+//! A thin client of the Hetzner Cloud API.
+
+mod actions;
+mod client;
+mod collection;
+mod resources;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use client::{Client, READ_ONLY};
+use cloudseed_cloud::{Accounts, Endpoint, Http, Method};
+use cloudseed_core::provider::{Call, CloudError, ErrorClass};
+pub use collection::{Collection, Key, Miss};
+pub use resources::*;
+use serde_json::Value;
+
+/// `locked` and `conflict` say that nothing happened, so the write can be sent again.
+const BUSY_RETRY_DELAYS_MS: [u64; 4] = [300, 700, 1500, 3000];
+
+/// By network ID. A network takes one change at a time, whichever cluster or token it comes from.
+pub type NetworkQueues = Accounts<tokio::sync::Mutex<()>>;
+
+/// What all clusters with one token share.
+pub struct Project {
+    pub client: Client,
+    pub servers: Collection<Server>,
+    pub networks: Collection<Network>,
+    pub balancers: Collection<Balancer>,
+    pub balancer_types: Collection<BalancerType>,
+    pub certificates: Collection<Certificate>,
+    actions: actions::Actions,
+    network_queues: Arc<NetworkQueues>,
+}
+
+/// One changing request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub method: Method,
+    pub path: Vec<String>,
+    pub body: Option<Value>,
+    /// The network that it keeps busy.
+    pub network: Option<u64>,
+    /// The error code which says that it has been done already.
+    pub done_if: Option<&'static str>,
+    /// Whether its action is waited for.
+    pub awaited: bool,
+}
+
+impl Write {
+    fn new(method: Method, path: &[&str], body: Option<Value>) -> Self {
+        let path = path.iter().map(ToString::to_string).collect();
+        Self { method, path, body, network: None, done_if: None, awaited: true }
+    }
+
+    pub fn create<T: Resource>(body: Value) -> Self {
+        Self::new(Method::POST, &[T::PLURAL], Some(body))
+    }
+
+    pub fn update<T: Resource>(resource: &T, body: Value) -> Self {
+        Self::new(Method::PUT, &[T::PLURAL, &resource.id().to_string()], Some(body))
+    }
+
+    pub fn delete<T: Resource>(resource: &T) -> Self {
+        Self::new(Method::DELETE, &[T::PLURAL, &resource.id().to_string()], None).done_if("not_found")
+    }
+
+    /// A `body` of null sends none.
+    pub fn action<T: Resource>(resource: &T, command: &str, body: Value) -> Self {
+        let body = Some(body).filter(|body| !body.is_null());
+        Self::new(Method::POST, &[T::PLURAL, &resource.id().to_string(), "actions", command], body)
+    }
+
+    pub fn done_if(self, code: &'static str) -> Self {
+        Self { done_if: Some(code), ..self }
+    }
+
+    pub fn in_network(self, network: u64) -> Self {
+        Self { network: Some(network), ..self }
+    }
+}
+
+impl Project {
+    pub fn new(http: Http, endpoint: Endpoint, token: &str, network_queues: Arc<NetworkQueues>) -> Self {
+        Self {
+            client: Client::new(http, endpoint, token),
+            servers: Collection::default(),
+            networks: Collection::default(),
+            balancers: Collection::default(),
+            balancer_types: Collection::default(),
+            certificates: Collection::default(),
+            actions: actions::Actions::default(),
+            network_queues,
+        }
+    }
+
+    /// Sends a write and waits for its action to end.
+    pub async fn write(&self, call: &Call, write: &Write) -> Result<(), CloudError> {
+        let queue = write.network.map(|id| self.network_queues.get(&id.to_string(), Default::default));
+        let _turn = match &queue {
+            Some(queue) => Some(queue.lock().await),
+            None => None,
+        };
+        let mut delays = BUSY_RETRY_DELAYS_MS.into_iter();
+        let response = loop {
+            match self.client.write(call, write).await {
+                Ok(response) => break response,
+                Err(error) if write.done_if == Some(error.code.as_str()) => return Ok(()),
+                Err(error) => match delays.next().filter(|_| matches!(error.code.as_str(), "locked" | "conflict")) {
+                    Some(ms) => tokio::time::sleep(Duration::from_millis(ms)).await,
+                    None => return Err(error),
+                },
+            }
+        };
+        if !write.awaited || response.body.is_empty() {
+            return Ok(());
+        }
+        match response.json::<actions::Started>()?.action {
+            Some(action) => self.actions.wait(&self.client, call, action).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// The same call, content with an answer of this age. For facts that hardly change.
+pub fn accepting(call: &Call, age: Duration) -> Call {
+    let oldest = Instant::now().checked_sub(age).unwrap_or(call.read_after);
+    Call { read_after: call.read_after.min(oldest), ..call.clone() }
+}
+
+/// Whether every further write would meet the same error.
+pub fn stops_work(error: &CloudError) -> bool {
+    matches!(error.class, ErrorClass::Unauthorized | ErrorClass::Forbidden | ErrorClass::Throttled | ErrorClass::Fenced)
+}

@@ -1,0 +1,190 @@
+//! Reading what one Service's plan needs, and no more.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use cloudseed_core::{
+    model::Service,
+    plan::node_set::NodeSet,
+    provider::{Call, CloudError, Demand},
+};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::{
+    annotations::{Parsed, Settings},
+    api::{Balancer, BalancerTarget, BalancerType, Certificate, Key, Miss, Network, PrimaryIp, Resource, accepting},
+    instances::NO_ROBOT_LOGIN,
+    provider::Cluster,
+    provider_id::ProviderId,
+    robot::RobotServers,
+};
+
+const TYPES_AGE: Duration = Duration::from_secs(3600);
+const PRIMARY_IPS_REMEMBERED: usize = 4096;
+
+/// What spares a cluster calls and mistakes. Nothing is lost with it.
+#[derive(Default)]
+pub struct Memory {
+    /// By Service UID. A listing can skip a balancer, but a question by ID cannot.
+    balancer_ids: Mutex<HashMap<String, u64>>,
+    /// An ID never changes its address.
+    primary_ips: Mutex<HashMap<u64, Option<Arc<PrimaryIp>>>>,
+}
+
+/// Fields that the Service's settings and balancer give no reason to read stay empty.
+pub struct Observed {
+    pub now: Timestamp,
+    pub parsed: Parsed,
+    /// The balancers that carry the Service's UID.
+    pub labelled: Vec<Arc<Balancer>>,
+    /// If there is none, the one that has the wanted name.
+    pub namesake: Option<Arc<Balancer>>,
+    pub types: Vec<Arc<BalancerType>>,
+    pub network_id: Option<u64>,
+    /// Read when targets are to move into it.
+    pub network: Option<Arc<Network>>,
+    /// The error says why dedicated servers cannot be looked up.
+    pub robot: Result<Arc<RobotServers>, String>,
+    /// Those that carry the Service's UID.
+    pub own_certificates: Vec<Arc<Certificate>>,
+    /// The IDs of those that have a name which the Service mentions.
+    pub certificate_ids: BTreeMap<String, u64>,
+    pub primary_ips: Vec<Arc<PrimaryIp>>,
+}
+
+impl Observed {
+    pub fn balancer(&self) -> Option<&Balancer> {
+        self.labelled.first().or(self.namesake.as_ref()).map(|balancer| &**balancer)
+    }
+}
+
+pub fn managed_certificate_name(settings: &Settings, service: &Service) -> String {
+    settings.managed_name.clone().unwrap_or_else(|| format!("ccm-managed-certificate-{}", service.uid))
+}
+
+impl Cluster {
+    pub(super) async fn observe_service(
+        &self,
+        call: &Call,
+        demand: &Demand,
+        nodes: &NodeSet,
+    ) -> Result<Observed, CloudError> {
+        let (service, project, client) = (&*demand.service, &*self.project, &self.project.client);
+        let parsed = self.defaults.for_service(service);
+        // Overlooking a new Service's balancer costs nothing, since its name cannot be taken twice.
+        let miss = if demand.wanted && service.ingress.is_empty() { Miss::Accept } else { Miss::Confirm };
+        let labelled = self.labelled(call, service, miss).await?;
+        let name = Key::Name(parsed.settings.balancer_name(service));
+        let by_name = demand.wanted && labelled.is_empty();
+        let mut observed = Observed {
+            now: Timestamp::now(),
+            parsed,
+            labelled,
+            namesake: if by_name { project.balancers.find(client, call, &name, miss).await?.pop() } else { None },
+            types: Vec::new(),
+            network_id: None,
+            network: None,
+            robot: Ok(Arc::default()),
+            own_certificates: Vec::new(),
+            certificate_ids: BTreeMap::new(),
+            primary_ips: Vec::new(),
+        };
+        if !demand.wanted || observed.parsed.settings.uses_managed_certificate() {
+            let key = Key::Service(service.uid.clone());
+            observed.own_certificates = project.certificates.find(client, call, &key, Miss::Accept).await?;
+        }
+        if !demand.wanted || !observed.parsed.usable {
+            return Ok(observed);
+        }
+
+        let (settings, balancer) = (&observed.parsed.settings, observed.balancer());
+        let keeps_type = |balancer: &Balancer| {
+            settings.balancer_type.as_ref().is_none_or(|wanted| balancer.load_balancer_type.is_called(wanted))
+        };
+        let types = if balancer.is_some_and(keeps_type) {
+            Vec::new()
+        } else {
+            project.balancer_types.all(client, &accepting(call, TYPES_AGE)).await?.items().cloned().collect()
+        };
+        let is_public = |target: &BalancerTarget| matches!(target, BalancerTarget::Server { private: false, .. });
+        let moves = settings.uses_private_targets() && balancer.is_some_and(|it| it.targets.iter().any(is_public));
+        let network = if moves { self.network(call).await? } else { None };
+        let primary_ips = if balancer.is_some() { self.primary_ips(call, settings).await? } else { Vec::new() };
+        Ok(Observed {
+            types,
+            network,
+            primary_ips,
+            network_id: self.network_id(call).await?,
+            certificate_ids: self.certificate_ids(call, settings, service).await?,
+            robot: self.robot_servers(call, nodes).await,
+            ..observed
+        })
+    }
+
+    async fn labelled(&self, call: &Call, service: &Service, miss: Miss) -> Result<Vec<Arc<Balancer>>, CloudError> {
+        let (uid, client) = (&service.uid, &self.project.client);
+        let last_seen = self.memory.balancer_ids.lock().get(uid).copied();
+        let mut found = self.project.balancers.find(client, call, &Key::Service(uid.clone()), miss).await?;
+        if let Some(id) = last_seen.filter(|_| found.is_empty()) {
+            found = client.ask(call, &Key::Id(id)).await?;
+            found.retain(|balancer| balancer.service() == Some(uid));
+        }
+        let mut ids = self.memory.balancer_ids.lock();
+        match found.first() {
+            Some(balancer) => ids.insert(uid.clone(), balancer.id),
+            None => ids.remove(uid),
+        };
+        Ok(found)
+    }
+
+    async fn certificate_ids(
+        &self,
+        call: &Call,
+        settings: &Settings,
+        service: &Service,
+    ) -> Result<BTreeMap<String, u64>, CloudError> {
+        let names = if settings.uses_managed_certificate() {
+            vec![managed_certificate_name(settings, service)]
+        } else {
+            let listed = settings.certificates.iter().flatten().filter(|_| settings.protocol() == "https");
+            listed.filter(|entry| entry.parse::<u64>().is_err()).cloned().collect()
+        };
+        let mut ids = BTreeMap::new();
+        for key in names.into_iter().map(Key::Name) {
+            let found = self.project.certificates.find(&self.project.client, call, &key, Miss::Accept).await?;
+            ids.extend(found.iter().map(|certificate| (certificate.name.clone(), certificate.id)));
+        }
+        Ok(ids)
+    }
+
+    async fn primary_ips(&self, call: &Call, settings: &Settings) -> Result<Vec<Arc<PrimaryIp>>, CloudError> {
+        let mut found = Vec::new();
+        for id in [settings.primary_ipv4, settings.primary_ipv6].into_iter().flatten() {
+            let known = self.memory.primary_ips.lock().get(&id).cloned();
+            let primary = match known {
+                Some(primary) => primary,
+                None => self.project.client.ask(call, &Key::Id(id)).await?.pop(),
+            };
+            let mut memory = self.memory.primary_ips.lock();
+            if memory.len() >= PRIMARY_IPS_REMEMBERED {
+                memory.clear();
+            }
+            memory.insert(id, primary.clone());
+            found.extend(primary);
+        }
+        Ok(found)
+    }
+
+    async fn robot_servers(&self, call: &Call, nodes: &NodeSet) -> Result<Arc<RobotServers>, String> {
+        let is_dedicated = |node: &Arc<_>| matches!(ProviderId::of(node), Some(ProviderId::Robot(_)));
+        if !nodes.members.iter().chain(&nodes.draining).any(is_dedicated) {
+            return Ok(Arc::default());
+        }
+        // Looking up a new Node has already refreshed a listing that lacked it.
+        self.robot.as_ref().ok_or(NO_ROBOT_LOGIN)?.servers(call).await.map_err(|error| error.message)
+    }
+}

@@ -1,0 +1,247 @@
+//! The pure plan for one Service.
+
+mod certificates;
+mod create;
+mod listeners;
+mod ownership;
+mod targets;
+mod update;
+
+use cloudseed_core::{
+    finding::{self, Finding},
+    model::{Ingress, IpMode, Object, Service},
+    provider::{BalancerInput, Demand, Outcome, Pool, State},
+    safety::{Effect, Proposals},
+    text::some_of,
+};
+use serde_json::Value;
+
+use super::{Step, observe::Observed};
+use crate::{
+    annotations::{PREFIX, Settings},
+    api::{Balancer, BalancerType, Write},
+    reason,
+};
+
+const DEFAULT_TYPE: &str = "lb11";
+
+/// Why everything is left as it is: a finding's reason and message.
+type Refusal = (&'static str, String);
+
+fn invalid(annotation: &str, problem: impl std::fmt::Display) -> Refusal {
+    (finding::reason::INVALID_ANNOTATION, format!("annotation {PREFIX}{annotation} {problem}"))
+}
+
+/// Leaves out what is not asked for: nulls, and objects with nothing else in them.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let fields = fields.into_iter().map(|(name, value)| (name, without_nulls(value)));
+            let fields: serde_json::Map<_, _> = fields.filter(|(_, value)| !value.is_null()).collect();
+            if fields.is_empty() { Value::Null } else { fields.into() }
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+/// A plan in the making, and all that it is made from.
+struct Draft<'a> {
+    service: &'a Service,
+    object: Object,
+    settings: &'a Settings,
+    observed: &'a Observed,
+    input: &'a BalancerInput,
+    proposals: &'a mut Proposals,
+    steps: Vec<Step>,
+    /// From here on changes are proposed, but their writes wait for a later round.
+    deferring: bool,
+    findings: Vec<Finding>,
+    pool: Option<Pool>,
+}
+
+pub(super) fn plan(
+    demand: &Demand,
+    observed: &Observed,
+    input: &BalancerInput,
+    proposals: &mut Proposals,
+) -> (Outcome, Vec<Step>) {
+    let mut draft = Draft {
+        service: &demand.service,
+        object: demand.service.object(),
+        settings: &observed.parsed.settings,
+        observed,
+        input,
+        proposals,
+        steps: Vec::new(),
+        deferring: false,
+        findings: Vec::new(),
+        pool: None,
+    };
+    let state = if demand.wanted { draft.ensure() } else { Ok(draft.clean_up()) };
+    let state = state.unwrap_or_else(|(reason, message)| {
+        draft.report(reason, message);
+        State::Refused
+    });
+    let mut found_addresses: Vec<String> =
+        observed.labelled.iter().chain(&observed.namesake).flat_map(|it| it.ips()).map(|ip| ip.to_string()).collect();
+    // A host name is not the cloud's, so it is the UID label that shows whose balancer this is.
+    if !observed.labelled.is_empty() {
+        found_addresses.extend(demand.service.ingress.iter().filter_map(|entry| entry.hostname.clone()));
+    }
+    (Outcome { state, found_addresses, pool: draft.pool, findings: draft.findings }, draft.steps)
+}
+
+impl<'a> Draft<'a> {
+    /// Every refusal comes before the first proposal.
+    fn ensure(&mut self) -> Result<State, Refusal> {
+        self.findings.extend(self.observed.parsed.findings.iter().cloned());
+        if !self.observed.parsed.usable {
+            return Ok(State::Refused);
+        }
+        let balancer = self.own_balancer()?;
+        self.check_network_settings()?;
+        let kind = self.balancer_type(balancer)?;
+        if balancer.is_none() {
+            self.check_place()?;
+        }
+        let certificates = self.plan_certificates(balancer)?;
+        self.report_ignored_settings(balancer);
+
+        let serving = match balancer {
+            Some(balancer) => self.update(balancer, kind, &certificates).then_some(balancer),
+            None => {
+                self.create(kind, &certificates);
+                None
+            }
+        };
+        Ok(match (certificates.wait, serving.map(|balancer| self.ingress(balancer))) {
+            (Some(wait), _) => State::Waiting(wait),
+            (None, Some(ingress)) if certificates.usable => State::Serving(ingress),
+            (None, Some(_)) if self.steps.is_empty() => State::Refused,
+            (None, _) => State::Changing,
+        })
+    }
+
+    fn check_network_settings(&self) -> Result<(), Refusal> {
+        let needs_network = [
+            ("use-private-ip", self.settings.uses_private_targets()),
+            ("disable-public-network", self.settings.disable_public == Some(true)),
+        ];
+        match needs_network.into_iter().find(|(_, set)| *set && self.observed.network_id.is_none()) {
+            Some((name, _)) => {
+                Err(invalid(name, "or its cluster default needs a network; set provider.hetzner.network"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The type that the balancer is to have.
+    fn balancer_type(&mut self, balancer: Option<&'a Balancer>) -> Result<&'a BalancerType, Refusal> {
+        let wanted = self.settings.balancer_type.as_deref();
+        let current = balancer.map(|balancer| &balancer.load_balancer_type);
+        let kept = current.filter(|current| wanted.is_none_or(|wanted| current.is_called(wanted)));
+        let wanted = wanted.unwrap_or(DEFAULT_TYPE);
+        let now = self.observed.now;
+        let offered = self.observed.types.iter().map(|kind| &**kind);
+        let offered = offered.filter(|kind| kind.deprecation.as_ref().is_none_or(|end| now < end.unavailable_after));
+        let Some(kind) = kept.or(offered.clone().find(|kind| kind.is_called(wanted))) else {
+            let offered = some_of(offered.map(|kind| &kind.name), 10);
+            return Err(invalid(
+                "type",
+                format_args!("or its default asks for {wanted:?}, but Hetzner offers {offered}"),
+            ));
+        };
+        if let Some(deprecation) = &kind.deprecation {
+            let (name, end) = (&kind.name, deprecation.unavailable_after);
+            let message = format!("type {name} cannot be ordered after {end}; choose another with {PREFIX}type");
+            self.report(reason::TYPE_DEPRECATED, message);
+        }
+        Ok(kind)
+    }
+
+    fn report_ignored_settings(&mut self, balancer: Option<&Balancer>) {
+        if !self.service.source_ranges.is_empty() {
+            let message = "Hetzner load balancers cannot filter by source, so loadBalancerSourceRanges is not \
+                           enforced there; filter in the cluster, and remove the field";
+            self.report(reason::SOURCE_RANGES_IGNORED, message);
+        }
+        let Some(balancer) = balancer else { return };
+        let (settings, actual) = (self.settings, &balancer.location.name);
+        let annotated = self.service.annotation(&format!("{PREFIX}location")).is_some();
+        if settings.location.as_ref().is_some_and(|it| annotated && it != actual && it.parse::<u64>().is_err()) {
+            let message = format!(
+                "annotation {PREFIX}location is read only at creation, and the load balancer is in {actual}; correct \
+                 it, or create the Service anew, which changes its address"
+            );
+            self.report(reason::INEFFECTIVE_ANNOTATION, message);
+        }
+        for (name, id) in [("public-net-ipv4", settings.primary_ipv4), ("public-net-ipv6", settings.primary_ipv6)] {
+            let mut primary = self.observed.primary_ips.iter().filter(|primary| Some(primary.id) == id);
+            if id.is_some() && !primary.any(|primary| balancer.ips().any(|ip| primary.covers(ip))) {
+                let message = format!(
+                    "annotation {PREFIX}{name} is read only at creation, and the load balancer has another address; \
+                     correct it, or create the Service anew"
+                );
+                self.report(reason::PRIMARY_IP_CHANGE, message);
+            }
+        }
+    }
+
+    fn ingress(&mut self, balancer: &Balancer) -> Vec<Ingress> {
+        let settings = self.settings;
+        if let Some(hostname) = &settings.hostname {
+            return vec![Ingress::hostname(hostname)];
+        }
+        // Without the setting the listeners are kept as they are, so they say what is true.
+        let proxied = || balancer.services.iter().any(|listener| listener.proxyprotocol == Some(true));
+        let mode = if settings.proxy_protocol.unwrap_or_else(proxied) { IpMode::Proxy } else { IpMode::Vip };
+        let public = &balancer.public_net;
+        let ipv6 = public.ipv6.iter().filter(|_| settings.hide_ipv6 != Some(true));
+        let public = public.ipv4.iter().chain(ipv6).filter(|_| public.enabled).filter_map(|public| public.ip);
+        let private = balancer.private_ips().filter(|_| settings.hide_private != Some(true));
+        let ingress: Vec<_> = public.chain(private).map(|ip| Ingress::ip(ip, mode)).collect();
+        if ingress.is_empty() {
+            let message = format!(
+                "the load balancer has no address to publish: its public interface is off and its private IP is \
+                 hidden; set {PREFIX}hostname, or set {PREFIX}disable-private-ingress to false"
+            );
+            self.report(reason::INEFFECTIVE_ANNOTATION, message);
+        }
+        ingress
+    }
+
+    fn report(&mut self, reason: &'static str, message: impl AsRef<str>) {
+        self.findings.push(Finding::new(self.object.clone(), reason, message));
+    }
+
+    fn admit(&mut self, effect: Effect, action: &str) -> bool {
+        self.proposals.admit(&self.object, effect, action)
+    }
+
+    /// Adds the write of a change that has been admitted.
+    fn push(&mut self, action: String, write: Write) {
+        let vital = write.network.is_some();
+        self.push_step(Step { action, write, fallback: None, vital });
+    }
+
+    fn push_step(&mut self, step: Step) {
+        self.steps.extend((!self.deferring).then_some(step));
+    }
+
+    /// Lets nothing follow the last step if that fails.
+    fn mark_vital(&mut self) {
+        if let Some(step) = self.steps.last_mut() {
+            step.vital = true;
+        }
+    }
+
+    /// Proposes a change, and adds its write if that is admitted.
+    fn change(&mut self, effect: Effect, action: String, write: Write) -> bool {
+        let admitted = self.admit(effect, &action);
+        if admitted {
+            self.push(action, write);
+        }
+        admitted
+    }
+}

@@ -1,0 +1,257 @@
+//! Which Nodes a balancer sends to: cloud servers by ID, dedicated servers by IP.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+};
+
+use cloudseed_core::{model::Node, provider::Pool, safety::Effect, text::some_of};
+use serde_json::{Value, json};
+
+use super::Draft;
+use crate::{
+    annotations::PREFIX,
+    api::{Balancer, BalancerTarget, BalancerType, Write},
+    provider_id::ProviderId,
+    reason,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Target {
+    Server(u64),
+    Ip(IpAddr),
+}
+
+impl Target {
+    /// `private` is None in a removal, which takes no such field.
+    fn body(self, private: Option<bool>) -> Value {
+        match (self, private) {
+            (Self::Server(id), None) => json!({"type": "server", "server": {"id": id}}),
+            (Self::Server(id), Some(_)) => json!({"type": "server", "server": {"id": id}, "use_private_ip": private}),
+            (Self::Ip(ip), _) => json!({"type": "ip", "ip": {"ip": ip}}),
+        }
+    }
+
+    fn addition(self, balancer: &Balancer, private: bool) -> Write {
+        Write::action(balancer, "add_target", self.body(Some(private))).done_if("target_already_defined")
+    }
+
+    fn removal(self, balancer: &Balancer) -> Write {
+        Write::action(balancer, "remove_target", self.body(None)).done_if("not_found")
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Server(id) => write!(f, "server {id}"),
+            Self::Ip(ip) => write!(f, "IP {ip}"),
+        }
+    }
+}
+
+pub fn is_private(ip: &IpAddr) -> bool {
+    matches!(ip, IpAddr::V4(ip) if ip.is_private())
+}
+
+#[derive(Default)]
+struct Wanted<'a> {
+    /// In the order of the Nodes' names, which decides who is left out of a full balancer.
+    members: Vec<(Target, &'a Node)>,
+    /// Neither added nor removed.
+    kept: BTreeSet<Target>,
+    /// A dedicated server's public IP is unknown, so any IP target may be its.
+    keeps_all_ips: bool,
+    /// A dedicated server's other IPs, each with the target that takes over from it.
+    successors: BTreeMap<Target, Target>,
+    left_out: Vec<(String, String)>,
+    /// Node names by finding reason and by what completes "Node ...".
+    troubled: BTreeMap<(&'static str, String), Vec<&'a str>>,
+}
+
+impl<'a> Wanted<'a> {
+    fn trouble(&mut self, node: &'a Node, reason: &'static str, why: String) {
+        self.troubled.entry((reason, why)).or_default().push(&node.name);
+    }
+
+    fn leave_out(&mut self, node: &'a Node, reason: &'static str, why: String) {
+        self.left_out.push((node.name.clone(), why.clone()));
+        self.trouble(node, reason, why);
+    }
+
+    fn keep_ips(&mut self, node: &Node, public: Option<IpAddr>) {
+        self.kept.extend(node.ips().chain(public).map(Target::Ip));
+        self.keeps_all_ips |= !node.ips().chain(public).any(|ip| ip.is_ipv4() && !is_private(&ip));
+    }
+
+    fn keeps(&self, target: Target) -> bool {
+        self.kept.contains(&target) || (self.keeps_all_ips && matches!(target, Target::Ip(_)))
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn first_targets(&mut self, kind: &BalancerType) -> Vec<Value> {
+        let mut wanted = self.wanted_targets();
+        let (members, private) = (std::mem::take(&mut wanted.members), self.settings.uses_private_targets());
+        let fitting = fitting(members, kind.max_targets, kind, &mut wanted);
+        self.conclude(wanted, fitting.len());
+        fitting.into_iter().map(|(target, _)| target.body(Some(private))).collect()
+    }
+
+    /// Says whether this round leaves no target that is to go.
+    pub(super) fn plan_targets(&mut self, balancer: &Balancer, kind: &BalancerType, detaches: bool) -> bool {
+        let (mut wanted, private) = (self.wanted_targets(), self.settings.uses_private_targets());
+        let (mut current, mut taken) = (BTreeMap::new(), 0_usize);
+        for target in &balancer.targets {
+            match *target {
+                BalancerTarget::Server { id, private } => current.extend([(Target::Server(id), private)]),
+                BalancerTarget::Ip(ip) => current.extend([(Target::Ip(ip), is_private(&ip))]),
+                BalancerTarget::Other(places) => taken += places,
+            }
+        }
+        current.retain(|_, private| !(detaches && *private));
+        let (present, missing): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut wanted.members).into_iter().partition(|(target, _)| current.contains_key(target));
+        let members: BTreeSet<Target> = present.iter().map(|(target, _)| *target).collect();
+        let room_for_all = taken + current.len() + missing.len() <= kind.max_targets;
+
+        let mut settles = true;
+        for &target in current.keys() {
+            if members.contains(&target) || wanted.keeps(target) {
+                taken += 1;
+                continue;
+            }
+            // The action names no Node, so that an approval outlasts the Node's deletion.
+            let action = format!("remove target {target}");
+            let successor_missing = wanted.successors.get(&target).is_some_and(|next| !current.contains_key(next));
+            if self.admit(Effect::Remove, &action) && !(successor_missing && room_for_all) {
+                self.push(action, target.removal(balancer));
+            } else {
+                taken += 1;
+                settles = false;
+            }
+        }
+
+        let added = fitting(missing, kind.max_targets.saturating_sub(taken), kind, &mut wanted);
+        for (target, node) in &added {
+            let action = format!("add target {target} (Node {})", node.name);
+            self.change(Effect::Harmless, action, target.addition(balancer, private));
+        }
+        for &(target, node) in &present {
+            if let Target::Server(id) = target
+                && current.get(&target) != Some(&private)
+            {
+                settles &= self.move_target(balancer, id, node, &mut wanted);
+            }
+        }
+        self.conclude(wanted, present.len() + added.len());
+        settles
+    }
+
+    /// Switches between a server's public and private IP, which the API allows only by removing it first.
+    fn move_target(&mut self, balancer: &Balancer, id: u64, node: &'a Node, wanted: &mut Wanted<'a>) -> bool {
+        let (target, private) = (Target::Server(id), self.settings.uses_private_targets());
+        if let Some(network) = self.observed.network.as_ref().filter(|it| private && !it.servers.contains(&id)) {
+            let why = format!("is not in network {}, so it stays a public target; attach its server", network.name);
+            wanted.trouble(node, reason::SERVER_NOT_IN_NETWORK, why);
+            return false;
+        }
+        let side = if private { "private" } else { "public" };
+        let action = format!("move target {target} (Node {}) to its {side} IP", node.name);
+        let admitted = self.change(Effect::Remove, action.clone(), target.removal(balancer));
+        if admitted {
+            self.push(action, target.addition(balancer, private));
+            // If the API refuses one server, it may refuse them all, and the pool would be emptied.
+            self.mark_vital();
+        }
+        admitted
+    }
+
+    fn wanted_targets(&self) -> Wanted<'a> {
+        let mut wanted = Wanted::default();
+        let nodes = &self.input.nodes;
+        let members = nodes.members.iter().map(|node| (&**node, false));
+        for (node, draining) in members.chain(nodes.draining.iter().map(|node| (&**node, true))) {
+            if self.settings.node_selector.as_ref().is_some_and(|selector| !selector.matches(&node.labels)) {
+                wanted
+                    .left_out
+                    .push((node.name.clone(), format!("does not match the annotation {PREFIX}node-selector")));
+                continue;
+            }
+            match ProviderId::of(node) {
+                Some(ProviderId::Cloud(id)) if draining => wanted.kept.extend([Target::Server(id)]),
+                Some(ProviderId::Cloud(id)) => wanted.members.push((Target::Server(id), node)),
+                Some(ProviderId::Robot(number)) if draining => wanted.keep_ips(node, self.public_ip(number).ok()),
+                Some(ProviderId::Robot(number)) => self.want_dedicated(node, number, &mut wanted),
+                None if draining => {}
+                None if node.provider_id.is_none() && node.uninitialized() => {
+                    wanted.left_out.push((node.name.clone(), "is not initialised yet".to_owned()));
+                }
+                None => {
+                    let why =
+                        format!("has no Hetzner providerID; give it one, or exclude it with {PREFIX}node-selector");
+                    wanted.leave_out(node, reason::UNKNOWN_PROVIDER_ID, why);
+                }
+            }
+        }
+        // Two Nodes can have one machine, as when it joins again under a new name.
+        let mut seen = BTreeSet::new();
+        wanted.members.retain(|(target, _)| seen.insert(*target));
+        wanted
+    }
+
+    /// The error is a finding's reason and what completes "Node ...".
+    fn public_ip(&self, number: u64) -> Result<IpAddr, (&'static str, String)> {
+        let unavailable = |why| (reason::ROBOT_UNAVAILABLE, format!("cannot be looked up: {why}"));
+        let server = self.observed.robot.as_ref().map_err(unavailable)?.get(&number);
+        let why = "has no server with a public IPv4 address in the Robot account; check provider.hetzner.robot";
+        server.and_then(|server| server.ipv4).map(IpAddr::from).ok_or_else(|| (reason::SERVER_NOT_FOUND, why.into()))
+    }
+
+    fn want_dedicated(&self, node: &'a Node, number: u64, wanted: &mut Wanted<'a>) {
+        let private = self.settings.uses_private_targets();
+        let internal = node.internal_ips().find(IpAddr::is_ipv4).filter(|_| private);
+        let public = self.public_ip(number);
+        let ip = match (internal, &public) {
+            (Some(ip), _) => ip,
+            (None, Ok(ip)) => {
+                if private {
+                    let why = "has no InternalIP, so its public IP is the target; start its kubelet with --node-ip";
+                    wanted.trouble(node, reason::INTERNAL_IP_NOT_CONFIGURED, why.to_owned());
+                }
+                *ip
+            }
+            (None, Err((reason, why))) => {
+                wanted.keep_ips(node, None);
+                return wanted.leave_out(node, reason, why.clone());
+            }
+        };
+        wanted.successors.extend(node.ips().chain(public.ok()).map(|other| (Target::Ip(other), Target::Ip(ip))));
+        wanted.members.push((Target::Ip(ip), node));
+    }
+
+    fn conclude(&mut self, wanted: Wanted<'_>, members: usize) {
+        for ((reason, why), nodes) in wanted.troubled {
+            self.report(reason, format!("Node {} {why}", some_of(nodes, 4)));
+        }
+        self.pool = Some(Pool { members, left_out: wanted.left_out });
+    }
+}
+
+fn fitting<'a>(
+    mut targets: Vec<(Target, &'a Node)>,
+    room: usize,
+    kind: &BalancerType,
+    wanted: &mut Wanted<'a>,
+) -> Vec<(Target, &'a Node)> {
+    for (_, node) in targets.split_off(room.min(targets.len())) {
+        let why = format!(
+            "does not fit: type {} takes {} targets; choose a larger one with {PREFIX}type, or fewer Nodes with \
+             {PREFIX}node-selector",
+            kind.name, kind.max_targets
+        );
+        wanted.leave_out(node, reason::MAX_TARGETS_REACHED, why);
+    }
+    targets
+}

@@ -1,0 +1,124 @@
+//! Bringing an existing balancer in line, in an order that keeps it serving.
+
+use cloudseed_core::{safety::Effect, text::some_of};
+use serde_json::{Value, json};
+
+use super::{Draft, certificates::Certificates, ownership::describe, without_nulls};
+use crate::api::{Balancer, BalancerType, Resource, Write};
+
+/// How the balancer stands to the network once the admitted steps are done.
+struct Attachment {
+    changes: bool,
+    /// Leaving a network drops the targets that are reached through it.
+    detaches: bool,
+    held: bool,
+}
+
+impl Draft<'_> {
+    /// Says whether the balancer's addresses are final.
+    pub(super) fn update(&mut self, balancer: &Balancer, kind: &BalancerType, certificates: &Certificates) -> bool {
+        let settings = self.settings;
+        let adopts = self.plan_identity(balancer);
+        // Another Service may be adopting it at this moment. The next round shows who got it.
+        self.deferring = adopts;
+
+        let opens = settings.disable_public == Some(false) && !balancer.public_net.enabled;
+        let closes = settings.disable_public == Some(true) && balancer.public_net.enabled;
+        if opens {
+            let write = Write::action(balancer, "enable_public_interface", Value::Null);
+            self.change(Effect::Harmless, "enable the public interface".to_owned(), write);
+            self.mark_vital();
+        }
+        let current = &balancer.load_balancer_type;
+        let grows = kind.max_targets >= current.max_targets;
+        let roomier = if grows { kind } else { current };
+        if grows {
+            self.plan_type(balancer, kind);
+        }
+        let attachment = self.plan_network(balancer);
+        self.plan_listeners(balancer, roomier, certificates);
+        self.deferring |= attachment.held && settings.uses_private_targets();
+        let targets_settle = self.plan_targets(balancer, roomier, attachment.detaches);
+        if !grows {
+            self.plan_type(balancer, kind);
+        }
+        self.plan_details(balancer);
+        if closes {
+            self.deferring |= attachment.held || !targets_settle;
+            let write = Write::action(balancer, "disable_public_interface", Value::Null);
+            self.change(Effect::Readdress, "disable the public interface".to_owned(), write);
+        }
+        !(adopts || opens || closes || attachment.changes)
+    }
+
+    /// Says whether the balancer is being taken on by its name.
+    fn plan_identity(&mut self, balancer: &Balancer) -> bool {
+        let adopts = balancer.service() != Some(&self.service.uid);
+        let labels = self.marked(&balancer.labels);
+        if labels != balancer.labels {
+            let verb = if adopts { "adopt" } else { "add the owner label to" };
+            let write = Write::update(balancer, json!({"labels": labels}));
+            self.change(Effect::Harmless, format!("{verb} {}", describe(balancer)), write);
+        }
+        if let Some(name) = self.settings.name.as_ref().filter(|name| **name != balancer.name) {
+            let write = Write::update(balancer, json!({"name": name}));
+            self.change(Effect::Harmless, format!("rename {} to {name}", describe(balancer)), write);
+        }
+        adopts
+    }
+
+    fn plan_type(&mut self, balancer: &Balancer, kind: &BalancerType) {
+        let current = &balancer.load_balancer_type;
+        if kind.id != current.id {
+            let write = Write::action(balancer, "change_type", json!({"load_balancer_type": kind.name}));
+            self.change(Effect::Harmless, format!("change the type from {} to {}", current.name, kind.name), write);
+        }
+    }
+
+    fn plan_network(&mut self, balancer: &Balancer) -> Attachment {
+        let (settings, wanted) = (self.settings, self.observed.network_id);
+        let mut attachment = Attachment { changes: false, detaches: false, held: false };
+        let mut attached = false;
+        for private in &balancer.private_net {
+            let network = private.network;
+            if Some(network) == wanted && settings.private_ip.is_none_or(|ip| private.ip == Some(ip)) {
+                attached = true;
+                continue;
+            }
+            let action = format!("detach from network {network}, giving up {}", some_of(private.ip, 1));
+            let write = Write::action(balancer, "detach_from_network", json!({"network": network}));
+            let write = write.in_network(network).done_if("load_balancer_not_attached_to_network");
+            let admitted = self.change(Effect::Readdress, action, write);
+            attachment = Attachment { changes: true, detaches: admitted, held: attachment.held || !admitted };
+        }
+        if let Some(network) = wanted.filter(|_| !attached) {
+            attachment.changes = true;
+            let address = settings.private_ip.map(|ip| format!(" as {ip}")).unwrap_or_default();
+            let action = format!("attach to network {network}{address}");
+            let body = json!({"network": network, "ip": settings.private_ip, "ip_range": settings.private_subnet});
+            let write = Write::action(balancer, "attach_to_network", without_nulls(body));
+            if self.admit(Effect::Harmless, &action) && !attachment.held {
+                self.push(action, write.in_network(network).done_if("load_balancer_already_attached"));
+            }
+        }
+        attachment
+    }
+
+    fn plan_details(&mut self, balancer: &Balancer) {
+        let settings = self.settings;
+        if let Some(algorithm) = settings.algorithm.filter(|wanted| *wanted != balancer.algorithm.r#type) {
+            let write = Write::action(balancer, "change_algorithm", json!({"type": algorithm}));
+            self.change(Effect::Harmless, format!("change the algorithm to {algorithm}"), write);
+        }
+        let public = &balancer.public_net;
+        for (wanted, public) in [(&settings.ipv4_ptr, &public.ipv4), (&settings.ipv6_ptr, &public.ipv6)] {
+            if let (Some(wanted), Some(public)) = (wanted, public)
+                && let Some(ip) = public.ip
+                && !public.dns_ptr.as_ref().is_some_and(|ptr| ptr.trim_end_matches('.').eq_ignore_ascii_case(wanted))
+            {
+                let write = Write::action(balancer, "change_dns_ptr", json!({"ip": ip, "dns_ptr": wanted}));
+                self.change(Effect::Harmless, format!("set the reverse DNS name of {ip} to {wanted}"), write);
+            }
+        }
+    }
+}

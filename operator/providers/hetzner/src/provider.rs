@@ -1,0 +1,165 @@
+//! The factory, and one cluster's view of Hetzner.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use cloudseed_cloud::{Accounts, Endpoint, Http};
+use cloudseed_core::{
+    finding::Finding,
+    model::Object,
+    provider::{AnyBalancers, Call, CloudError, Credential, ErrorClass, Instances, Provider, Routes},
+    text::{clip, digest},
+};
+use cloudseed_crds::providers::hetzner::{AddressFamily, HetznerSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::{
+    annotations::Settings,
+    api::{Key, Miss, Network, NetworkQueues, Project, accepting},
+    balancers::Memory,
+    reason,
+    robot::{LoginGuard, Robot, RobotService},
+};
+
+pub const TOKEN: &str = "token";
+pub const ROBOT: &str = "robot";
+
+/// How long a network's name is taken to mean the same ID.
+const NETWORK_ID_AGE: Duration = Duration::from_secs(600);
+
+/// Makes providers, and holds what the clusters of one credential share.
+pub struct Hetzner {
+    http: Http,
+    endpoint: Endpoint,
+    projects: Accounts<Project>,
+    network_queues: Arc<NetworkQueues>,
+    robot: Arc<RobotService>,
+}
+
+impl Hetzner {
+    pub fn new(http: Http, endpoint: Endpoint, robot_endpoint: Endpoint, logins: Arc<dyn LoginGuard>) -> Self {
+        let robot = Arc::new(RobotService::new(http.clone(), robot_endpoint, logins));
+        Self { http, endpoint, projects: Accounts::default(), network_queues: Arc::default(), robot }
+    }
+
+    /// `robot` is the user and the password. The error names the setting at fault and quotes no secret.
+    pub fn provider(
+        &self,
+        spec: &HetznerSpec,
+        token: &str,
+        robot: Option<(&str, &str)>,
+    ) -> Result<Arc<dyn Provider>, String> {
+        let token = secret("Hetzner token", token)?;
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("the Hetzner token holds a space or a character outside ASCII; store the token alone".into());
+        }
+        let mut credentials = vec![Credential::new(TOKEN, [token])];
+        let robot = match robot {
+            Some((user, password)) => {
+                let (user, password) = (secret("Robot user", user)?, secret("Robot password", password)?);
+                credentials.push(Credential::new(ROBOT, [user]));
+                Some(self.robot.login(user, password, token))
+            }
+            None => None,
+        };
+        let network = spec.network.as_ref().map(|network| match network {
+            IntOrString::Int(id) => id.to_string(),
+            IntOrString::String(name) => name.trim().to_owned(),
+        });
+        let new_project = || Project::new(self.http.clone(), self.endpoint.clone(), token, self.network_queues.clone());
+        Ok(Arc::new(Cluster {
+            defaults: Settings::from_defaults(&spec.load_balancers.clone().unwrap_or_default())?,
+            project: self.projects.get(&digest([token]), new_project),
+            robot,
+            credentials,
+            network: network.filter(|name| !name.is_empty()),
+            address_family: spec.address_family,
+            zone_label: spec.zone_label,
+            forward_internal_ips: spec.robot.as_ref().is_none_or(|robot| robot.forward_internal_ips),
+            memory: Memory::default(),
+        }))
+    }
+}
+
+/// A Secret's value without what editors and `echo` put around it.
+fn secret<'a>(what: &str, value: &'a str) -> Result<&'a str, String> {
+    let value = value.trim_start_matches('\u{feff}').trim();
+    if value.is_empty() { Err(format!("the {what} is empty")) } else { Ok(value) }
+}
+
+pub struct Cluster {
+    pub project: Arc<Project>,
+    pub robot: Option<Robot>,
+    credentials: Vec<Credential>,
+    /// A name or an ID.
+    network: Option<String>,
+    pub address_family: AddressFamily,
+    pub zone_label: bool,
+    pub forward_internal_ips: bool,
+    pub defaults: Settings,
+    pub memory: Memory,
+}
+
+impl Cluster {
+    /// The configured network, if there is one.
+    pub async fn network(&self, call: &Call) -> Result<Option<Arc<Network>>, CloudError> {
+        let Some(name) = &self.network else { return Ok(None) };
+        let keys = name.parse().ok().map(Key::Id).into_iter().chain([Key::Name(name.clone())]);
+        for miss in [Miss::Accept, Miss::Confirm] {
+            for key in keys.clone() {
+                if let Some(network) = self.project.networks.find(&self.project.client, call, &key, miss).await?.pop() {
+                    return Ok(Some(network));
+                }
+            }
+        }
+        let message = format!(
+            "the token's project has no network {:?}; correct provider.hetzner.network, or use that project's token",
+            clip(name, 128)
+        );
+        Err(CloudError::new(ErrorClass::Refused, message))
+    }
+
+    pub async fn network_id(&self, call: &Call) -> Result<Option<u64>, CloudError> {
+        Ok(self.network(&accepting(call, NETWORK_ID_AGE)).await?.map(|network| network.id))
+    }
+}
+
+#[async_trait]
+impl Provider for Cluster {
+    fn credentials(&self) -> Vec<Credential> {
+        self.credentials.clone()
+    }
+
+    async fn verify(&self, call: &Call) -> Result<Vec<Finding>, CloudError> {
+        if self.network(call).await?.is_none() {
+            self.project.balancer_types.all(&self.project.client, call).await?;
+        }
+        let mut findings = Vec::new();
+        if self.project.client.is_read_only() {
+            findings.push(Finding::new(Object::cluster(), reason::TOKEN_READ_ONLY, crate::api::READ_ONLY));
+        }
+        if let Some(robot) = &self.robot
+            && let Err(error) = robot.servers(call).await
+        {
+            let reason = if robot.is_refused() { reason::ROBOT_LOGIN_REFUSED } else { reason::ROBOT_UNAVAILABLE };
+            findings.push(Finding::new(Object::cluster(), reason, error.message));
+        }
+        Ok(findings)
+    }
+
+    fn instances(&self) -> Option<&dyn Instances> {
+        Some(self)
+    }
+
+    fn balancers(&self) -> Option<&dyn AnyBalancers> {
+        Some(self)
+    }
+
+    fn routes(&self) -> Option<&dyn Routes> {
+        Some(self)
+    }
+
+    fn budget_left(&self) -> Option<f64> {
+        Some(self.project.client.budget.left())
+    }
+}

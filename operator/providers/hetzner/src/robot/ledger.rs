@@ -1,0 +1,152 @@
+//! The count of failed Robot logins. Three in ten minutes block the caller's address, and with it every tenant.
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+const FAILURES_ALLOWED: usize = 2;
+/// Robot's ten minutes, and one for clocks that differ.
+const WINDOW: SignedDuration = SignedDuration::from_mins(11);
+/// By then a request has been answered or given up.
+const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(30);
+const REMEMBERED: usize = 2000;
+
+/// Keeps the one [`Ledger`] of all who call Robot from one address.
+#[async_trait]
+pub trait LoginGuard: Send + Sync {
+    /// Applies `change` and stores the result, atomically. It is applied anew if another writer came first.
+    async fn update(&self, change: &mut (dyn for<'a> FnMut(&'a mut Ledger) + Send)) -> Result<(), String>;
+}
+
+/// A ledger in memory, for a process that has its address to itself.
+#[derive(Default)]
+pub struct LocalLogins(Mutex<Ledger>);
+
+#[async_trait]
+impl LoginGuard for LocalLogins {
+    async fn update(&self, change: &mut (dyn for<'a> FnMut(&'a mut Ledger) + Send)) -> Result<(), String> {
+        change(&mut self.0.lock());
+        Ok(())
+    }
+}
+
+/// Logins appear as digests that are keyed with the cluster's API token, so no password can be guessed from them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// Attempts that failed, or may yet turn out to have.
+    attempts: Vec<Attempt>,
+    accepted: Vec<String>,
+    refused: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Attempt {
+    login: String,
+    at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// It has worked before, and needs no reservation.
+    Proven,
+    Reserved,
+    Refused,
+    NotBefore(Timestamp),
+}
+
+/// What Robot made of a login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Accepted,
+    Refused,
+    /// The request was not sent, or was turned away before the login was looked at.
+    NotJudged,
+}
+
+impl Ledger {
+    /// `proven` says that the caller has itself seen the login work.
+    pub(crate) fn admit(&mut self, login: &str, proven: bool, now: Timestamp) -> Admission {
+        if self.refused.iter().any(|other| other == login) {
+            return Admission::Refused;
+        }
+        if proven || self.accepted.iter().any(|other| other == login) {
+            return Admission::Proven;
+        }
+        self.attempts.retain(|attempt| now.duration_since(attempt.at) < WINDOW);
+        let after = |attempt: &Attempt, span| attempt.at.checked_add(span).unwrap_or(attempt.at);
+        let own = self.attempts.iter().filter(|attempt| attempt.login == login).map(|own| after(own, IN_FLIGHT));
+        let full = self.attempts.iter().rev().nth(FAILURES_ALLOWED - 1).map(|attempt| after(attempt, WINDOW));
+        if let Some(time) = own.chain(full).max().filter(|time| *time > now) {
+            return Admission::NotBefore(time);
+        }
+        self.attempts.push(Attempt { login: login.to_owned(), at: now });
+        Admission::Reserved
+    }
+
+    /// `began` is the time that was given to [`Ledger::admit`].
+    pub(crate) fn record(&mut self, login: &str, began: Timestamp, verdict: Verdict, now: Timestamp) {
+        self.attempts.retain(|attempt| attempt.login != login || attempt.at != began);
+        let list = match verdict {
+            Verdict::NotJudged => return,
+            Verdict::Accepted => &mut self.accepted,
+            Verdict::Refused => {
+                self.accepted.retain(|other| other != login);
+                self.attempts.push(Attempt { login: login.to_owned(), at: now });
+                &mut self.refused
+            }
+        };
+        if !list.iter().any(|other| other == login) {
+            list.push(login.to_owned());
+            list.drain(..list.len().saturating_sub(REMEMBERED));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn minute(number: i64) -> Timestamp {
+        Timestamp::from_second(number * 60).unwrap()
+    }
+
+    fn attempt(ledger: &mut Ledger, login: &str, verdict: Verdict, at: i64) {
+        assert_eq!(ledger.admit(login, false, minute(at)), Admission::Reserved, "{login}");
+        ledger.record(login, minute(at), verdict, minute(at));
+    }
+
+    #[test]
+    fn two_failures_hold_new_logins_for_the_window_but_not_proven_ones() {
+        let mut ledger = Ledger::default();
+        attempt(&mut ledger, "good", Verdict::Accepted, 0);
+        attempt(&mut ledger, "unsent", Verdict::NotJudged, 0);
+        attempt(&mut ledger, "a", Verdict::Refused, 1);
+        attempt(&mut ledger, "b", Verdict::Refused, 5);
+        assert_eq!(ledger.admit("c", false, minute(11)), Admission::NotBefore(minute(12)));
+        assert_eq!(ledger.admit("good", false, minute(11)), Admission::Proven);
+        attempt(&mut ledger, "c", Verdict::Refused, 12);
+        assert_eq!(ledger.admit("d", false, minute(12)), Admission::NotBefore(minute(16)));
+        assert_eq!(ledger.admit("a", true, minute(9999)), Admission::Refused);
+    }
+
+    #[test]
+    fn an_attempt_without_an_answer_counts_and_is_not_doubled() {
+        let mut ledger = Ledger::default();
+        assert_eq!(ledger.admit("a", false, minute(0)), Admission::Reserved);
+        assert_eq!(ledger.admit("a", false, minute(0)), Admission::NotBefore(minute(0) + IN_FLIGHT));
+        assert_eq!(ledger.admit("a", false, minute(1)), Admission::Reserved);
+        assert_eq!(ledger.admit("b", false, minute(2)), Admission::NotBefore(minute(11)));
+    }
+
+    #[test]
+    fn a_proven_login_that_fails_counts_too() {
+        let mut ledger = Ledger::default();
+        attempt(&mut ledger, "a", Verdict::Accepted, 0);
+        ledger.record("a", minute(1), Verdict::Refused, minute(1));
+        attempt(&mut ledger, "b", Verdict::Refused, 2);
+        assert_eq!(ledger.admit("a", false, minute(3)), Admission::Refused);
+        assert_eq!(ledger.admit("c", false, minute(3)), Admission::NotBefore(minute(12)));
+    }
+}

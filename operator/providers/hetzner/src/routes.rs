@@ -1,0 +1,91 @@
+//! Routes in the private network, from a pod CIDR to its server's main IP there.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cloudseed_core::{
+    model::Node,
+    provider::{Call, CloudError, ErrorClass, NextHop, Route, RouteEdits, RouteTable, Routes},
+};
+use ipnet::IpNet;
+use serde_json::json;
+
+use crate::{
+    api::{Key, Network, Server, Write, stops_work},
+    provider::Cluster,
+    provider_id::ProviderId,
+};
+
+#[async_trait]
+impl Routes for Cluster {
+    async fn observe(&self, call: &Call, nodes: &[Arc<Node>]) -> Result<RouteTable, CloudError> {
+        let servers = self.project.servers.all(&self.project.client, call);
+        let (network, servers) = futures::try_join!(self.routed_network(call), servers)?;
+        let hops = nodes.iter().filter_map(|node| {
+            let key = match ProviderId::of(node) {
+                Some(ProviderId::Cloud(id)) => Key::Id(id),
+                Some(ProviderId::Robot(_)) => {
+                    let why = "Hetzner cannot route to a dedicated server; use an overlay network and remove \
+                               controllers.routes";
+                    return Some((node.name.clone(), NextHop::Unknown(why.to_owned())));
+                }
+                None if node.provider_id.is_some() => return None,
+                None => Key::Name(node.name.clone()),
+            };
+            Some((node.name.clone(), next_hop(servers.get(&key).pop().as_deref(), &network)))
+        });
+        let routes = network.routes.iter().map(|route| Route {
+            destination: route.destination,
+            gateway: Some(route.gateway),
+            name: String::new(),
+        });
+        Ok(RouteTable { routes: routes.collect(), next_hops: hops.collect(), ipv6: false })
+    }
+
+    async fn execute(&self, call: &Call, edits: &RouteEdits) -> Vec<(IpNet, CloudError)> {
+        let removals = edits.remove.iter().map(|route| (true, route.destination, route.gateway));
+        let additions = edits.add.iter().map(|route| (false, route.destination, Some(route.gateway)));
+        let mut network = self.routed_network(call).await;
+        let mut failures: Vec<(IpNet, CloudError)> = Vec::new();
+        for (removal, destination, gateway) in removals.chain(additions) {
+            // A route whose removal failed is still in the way of its successor.
+            if failures.iter().any(|(failed, _)| *failed == destination) {
+                continue;
+            }
+            let result = match &network {
+                Ok(network) => {
+                    let route = json!({"destination": destination, "gateway": gateway});
+                    let write = if removal {
+                        Write::action(&**network, "delete_route", route).done_if("not_found")
+                    } else {
+                        Write::action(&**network, "add_route", route)
+                    };
+                    self.project.write(call, &write.in_network(network.id)).await
+                }
+                Err(error) => Err(error.clone()),
+            };
+            if let Err(error) = result {
+                if stops_work(&error) {
+                    network = Err(error.clone());
+                }
+                failures.push((destination, error));
+            }
+        }
+        failures
+    }
+}
+
+impl Cluster {
+    async fn routed_network(&self, call: &Call) -> Result<Arc<Network>, CloudError> {
+        let unset = || CloudError::new(ErrorClass::Refused, "routes need a network; set provider.hetzner.network");
+        self.network(call).await?.ok_or_else(unset)
+    }
+}
+
+fn next_hop(server: Option<&Server>, network: &Network) -> NextHop {
+    match server.map(|server| server.ip_in(network.id)) {
+        Some(Some(ip)) => NextHop::Via(vec![ip.into()]),
+        Some(None) => NextHop::Unknown(format!("its server is not in network {}; attach it", network.name)),
+        None => NextHop::Unknown("its server is not in the token's project".to_owned()),
+    }
+}
