@@ -3,12 +3,14 @@
 #![allow(clippy::duplicated_attributes, reason = "it mistakes print columns of one type for duplicates")]
 
 mod config;
+mod policy;
 pub mod providers;
 mod status;
 
 pub use config::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use policy::*;
 pub use status::*;
 
 /// On a config: the `status.plan.id` that a person approves.
@@ -16,5 +18,5 @@ pub const APPROVED_PLAN_ANNOTATION: &str = "cloudseed.dev/approved-plan";
 
 /// Every CustomResourceDefinition of cloudseed.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![CloudControllerConfig::crd()]
+    vec![CloudControllerConfig::crd(), ProviderVersionPolicy::crd()]
 }

@@ -8,5 +8,6 @@ pub mod logic;
 pub mod model;
 pub mod plan;
 pub mod provider;
+pub mod rollout;
 pub mod safety;
 pub mod text;

@@ -1,0 +1,233 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudseed_core::{
+    rollout::{self, Entry, LAST_WAVE, Policy, Progress, Selector, Strategy, Wave},
+    text::clip,
+};
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Version;
+
+/// On a config: the version that a policy gave it. The operator writes it, and its text decides nothing.
+pub const ASSIGNED_VERSION_ANNOTATION: &str = "cloudseed.dev/assigned-version";
+
+pub const OVERLAPPING: &str = "Overlapping";
+pub const MINORS_COVERED: &str = "MinorsCovered";
+
+const DURATION: &str = r"^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$";
+
+/// Which version each Kubernetes minor runs, and how a change spreads.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cloudseed.dev",
+    version = "v1alpha1",
+    kind = "ProviderVersionPolicy",
+    doc = "Chooses the version for each Kubernetes minor of one provider's clusters, and rolls changes out in waves.",
+    plural = "providerversionpolicies",
+    shortname = "pvp",
+    category = "cloudseed",
+    status = "PolicyStatus",
+    derive = "PartialEq",
+    printcolumn(name = "Provider", type_ = "string", json_path = ".spec.provider"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updated"),
+    printcolumn(name = "Clusters", type_ = "integer", json_path = ".status.total"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// The provider whose configs it selects. It cannot change.
+    #[schemars(extend("enum" = ["hetzner", "azure", "huawei", "webhook"]))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("provider is immutable"))]
+    pub provider: String,
+    /// Narrows it to the configs with these labels. Where several policies select a cluster and list its minor, one
+    /// with a selector beats one without, and then the oldest wins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_selector: Option<Selector>,
+    /// One entry for each minor. Changing an entry's version starts a rollout for that minor alone.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["kubernetes".into()]))]
+    pub versions: Vec<MinorVersion>,
+    /// How a change spreads.
+    #[serde(default)]
+    pub rollout: RolloutSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MinorVersion {
+    /// The minor, in quotes: `"1.30"`.
+    #[schemars(regex(pattern = r"^1\.[1-9][0-9]{0,2}$"))]
+    pub kubernetes: String,
+    #[serde(flatten)]
+    pub version: Version,
+    /// Moves no further cluster of this minor. A failure still rolls back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
+    /// Set it to the minor's `approval` in the status to let the rollout go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^a-[0-9a-f]{10}$"))]
+    pub approve: Option<String>,
+    /// Set it to the minor's `id` in the status to roll that rollout back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^r[0-9]{1,10}-[0-9a-f]{4}$"))]
+    pub abort: Option<String>,
+    /// Set it to the minor's `id` in the status to try a version again that was rolled back, or failed on some clusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^r[0-9]{1,10}-[0-9a-f]{4}$"))]
+    pub retry: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RolloutSpec {
+    /// In order. Whatever is left forms the last wave, named `rest`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub waves: Vec<Wave>,
+    /// How long each wave must run well, such as `1h30m` or `90s`.
+    #[schemars(length(min = 2, max = 20), regex(pattern = DURATION))]
+    pub soak: String,
+    /// How long a cluster may take for its preflight, its first sync or its resync before that counts as a failure.
+    #[schemars(length(min = 2, max = 20), regex(pattern = DURATION))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[1-9]')", "message": "must be longer than zero"}]))]
+    pub deadline: String,
+    /// How many clusters may fail, each going back alone, before the whole minor is rolled back.
+    #[schemars(range(min = 0, max = 100))]
+    pub max_failures: u32,
+    /// Moves no further cluster of any minor. A failure still rolls back.
+    pub paused: bool,
+}
+
+impl Default for RolloutSpec {
+    fn default() -> Self {
+        Self { waves: Vec::new(), soak: "10m".into(), deadline: "15m".into(), max_failures: 0, paused: false }
+    }
+}
+
+/// Where each rollout stands. It is all that rollouts remember, and says which cluster runs which version.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Clusters that run their minor's version.
+    #[serde(default)]
+    pub updated: u32,
+    /// Clusters that the policy decides for, less the pinned and suspended ones.
+    #[serde(default)]
+    pub total: u32,
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// `Ready`, `Reconciling`, `Stalled`, `Overlapping` and `MinorsCovered`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl From<Version> for rollout::Version {
+    fn from(Version { logic, release }: Version) -> Self {
+        Self { logic, release }
+    }
+}
+
+impl From<rollout::Version> for Version {
+    fn from(rollout::Version { logic, release }: rollout::Version) -> Self {
+        Self { logic, release }
+    }
+}
+
+impl From<&ProviderVersionPolicy> for Policy {
+    /// Checks again what admission checks, since a seed older than 1.25 ignores CEL rules.
+    fn from(policy: &ProviderVersionPolicy) -> Self {
+        let mut strategy = policy.spec.rollout.strategy();
+        let mut versions = BTreeMap::new();
+        for MinorVersion { kubernetes, version, paused, approve, abort, retry } in policy.spec.versions.iter().cloned()
+        {
+            let entry = Entry { version: version.into(), paused: paused == Some(true), approve, abort, retry };
+            match kubernetes.parse().map(|minor| versions.insert(minor, entry)) {
+                Ok(None) => {}
+                Ok(Some(_)) => strategy = Err(format!("versions lists {kubernetes} twice")),
+                Err(error) => strategy = Err(error),
+            }
+        }
+        Self {
+            name: policy.name_any(),
+            uid: policy.uid().unwrap_or_default(),
+            created: policy.creation_timestamp().map_or(jiff::Timestamp::MAX, |time| time.0),
+            provider: policy.spec.provider.clone(),
+            selector: policy.spec.cluster_selector.clone().unwrap_or_default(),
+            versions,
+            strategy,
+            progress: policy.status.as_ref().map(|status| status.progress.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl RolloutSpec {
+    fn strategy(&self) -> Result<Strategy, String> {
+        let duration = |field: &str, text: &str, least: i64| {
+            let parsed = text.parse::<SignedDuration>().ok().filter(|duration| duration.as_secs() >= least);
+            parsed.ok_or_else(|| format!("rollout.{field} is {:?}, not a duration of {least}s or more", clip(text, 40)))
+        };
+        let mut names = BTreeSet::from([LAST_WAVE]);
+        for Wave { name, selector, percent } in &self.waves {
+            if !names.insert(name) {
+                return Err(format!("the wave name {name:?} is taken"));
+            }
+            if !percent.map_or(selector.is_some(), |percent| (1..=100).contains(&percent)) {
+                return Err(format!("wave {name} needs a selector, or a percent from 1 to 100"));
+            }
+        }
+        Ok(Strategy {
+            waves: self.waves.clone(),
+            soak: duration("soak", &self.soak, 0)?,
+            deadline: duration("deadline", &self.deadline, 1)?,
+            max_failures: self.max_failures,
+            paused: self.paused,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn strategy(versions: &[&str], rollout: Value) -> Result<Strategy, String> {
+        let versions: Vec<_> = versions.iter().map(|minor| json!({"kubernetes": minor, "logic": "v2"})).collect();
+        let spec = serde_json::from_value(json!({"provider": "azure", "versions": versions, "rollout": rollout}));
+        Policy::from(&ProviderVersionPolicy::new("azure", spec.unwrap())).strategy
+    }
+
+    #[test]
+    fn durations_read_as_in_go_and_have_defaults() {
+        let Strategy { soak, deadline, .. } = strategy(&["1.28"], json!({"soak": "1h30m5s"})).unwrap();
+        assert_eq!((soak.as_secs(), deadline.as_secs()), (5405, 900));
+    }
+
+    #[test]
+    fn what_slips_past_admission_is_named() {
+        for (versions, rollout, complaint) in [
+            (&["1.28", "1.28"][..], json!({}), "lists 1.28 twice"),
+            (&["28"], json!({}), "not a Kubernetes 1.x version"),
+            (&[], json!({"soak": "soon"}), "rollout.soak is \"soon\""),
+            (&[], json!({"deadline": "0s"}), "rollout.deadline is \"0s\""),
+            (&[], json!({"waves": [{"name": "rest", "percent": 5}]}), "\"rest\" is taken"),
+            (&[], json!({"waves": [{"name": "early"}]}), "wave early needs"),
+            (&[], json!({"waves": [{"name": "early", "percent": 101}]}), "wave early needs"),
+        ] {
+            let error = strategy(versions, rollout).unwrap_err();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}

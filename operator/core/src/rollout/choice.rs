@@ -1,0 +1,60 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Policy, Pools, Version, governing};
+use crate::logic::Minor;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub version: Version,
+    pub source: Source,
+    /// The name of the policy that decided.
+    pub policy: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Source {
+    Pin,
+    Policy,
+    Retained,
+    Default,
+}
+
+impl Choice {
+    /// What the config's assignment annotation should say.
+    pub fn assignment(&self) -> Option<String> {
+        matches!(self.source, Source::Policy | Source::Retained).then(|| self.version.to_string())
+    }
+}
+
+/// The version that a cluster is to run. None while that depends on a minor that is not known yet.
+///
+/// A cluster that runs a version keeps it until a rollout says otherwise, so creating, editing or deleting a policy
+/// moves nothing by itself. The annotation's text is never read: it only marks a cluster that a policy has left behind.
+pub fn choose(cluster: &Cluster, policies: &[Policy], pools: &Pools) -> Option<Choice> {
+    if let Some(pin) = &cluster.pin {
+        return Some(Choice { version: pin.clone(), source: Source::Pin, policy: None });
+    }
+    let minor = cluster.minor?;
+    let default = Version::default_for(minor);
+    if let Some(policy) = governing(policies, cluster) {
+        let rollout = policy.progress.of(minor);
+        let version = cluster
+            .current(rollout)
+            .or_else(|| rollout?.completed.as_ref())
+            .or_else(|| first_version(policy, minor, pools))
+            .map_or(default, Version::clone);
+        return Some(Choice { version, source: Source::Policy, policy: Some(policy.name.clone()) });
+    }
+    Some(match cluster.running.as_ref().filter(|running| cluster.assigned.is_some() && **running != default) {
+        Some(running) => Choice { version: running.clone(), source: Source::Retained, policy: None },
+        None => Choice { version: default, source: Source::Default, policy: None },
+    })
+}
+
+/// What a newcomer takes before any rollout has completed: the policy's version, unless it is known not to work.
+fn first_version<'a>(policy: &'a Policy, minor: Minor, pools: &Pools) -> Option<&'a Version> {
+    let version = &policy.versions.get(&minor)?.version;
+    let works = policy.strategy.is_ok() && pools.serve(version) && policy.progress.failure_of(minor, version).is_none();
+    works.then_some(version)
+}

@@ -1,0 +1,89 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Rollout, Version};
+use crate::{logic::Minor, text::short_digest};
+
+/// A config, as far as versions go. Tenants write `labels`, `mode`, `pin` and `assigned`; the operator writes the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cluster {
+    /// See [`cluster_id`].
+    pub id: String,
+    /// `NAMESPACE/NAME` of the config.
+    pub name: String,
+    pub generation: i64,
+    pub provider: String,
+    pub labels: BTreeMap<String, String>,
+    pub mode: Mode,
+    pub pin: Option<Version>,
+    /// The text of the assignment annotation.
+    pub assigned: Option<String>,
+    /// None until the API server has answered once.
+    pub minor: Option<Minor>,
+    /// The version in force, unless it was chosen by a pin or for another minor.
+    pub running: Option<Version>,
+    pub ready: bool,
+    pub sync: Option<Resync>,
+    pub preflight: Option<Preflight>,
+}
+
+/// Names a config in a policy's status. It is short, since thousands may be listed, and no tenant can pick it.
+pub fn cluster_id(config_uid: &str) -> String {
+    short_digest([config_uid]).chars().take(12).collect()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Active,
+    Shadow,
+    Suspended,
+}
+
+/// The last completed pass over every object, with a successful cloud read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resync {
+    pub version: Version,
+    /// The gate's request that it answers, if any.
+    pub request: Option<String>,
+    pub failing: BTreeSet<String>,
+}
+
+/// What a replica of the new version found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preflight {
+    pub request: String,
+    pub outcome: PreflightOutcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PreflightOutcome {
+    Harmless,
+    /// `digest` names exactly the destructive actions that the old version would not take.
+    Destructive {
+        digest: String,
+        example: String,
+    },
+    Failed(String),
+}
+
+/// With more failing objects than this a cluster is too sick to tell anything about a version.
+const FAILING_LIMIT: usize = 20;
+
+impl Cluster {
+    /// The version that it has, or is on its way to. None for a newcomer to the minor.
+    pub fn current<'a>(&'a self, rollout: Option<&'a Rollout>) -> Option<&'a Version> {
+        let assignment = rollout.and_then(|rollout| rollout.assignment(&self.id));
+        assignment.map(|assignment| &assignment.to).or(self.running.as_ref())
+    }
+
+    /// What fails under its current version, if the cluster is fit to judge another one.
+    pub fn baseline(&self, rollout: Option<&Rollout>) -> Option<&BTreeSet<String>> {
+        let sync = self.sync.as_ref().filter(|sync| Some(&sync.version) == self.current(rollout))?;
+        (self.mode == Mode::Active && self.ready && sync.failing.len() <= FAILING_LIMIT).then_some(&sync.failing)
+    }
+
+    /// Whether rollouts concern it. A suspended cluster catches up when it is back.
+    pub fn takes_part(&self) -> bool {
+        self.pin.is_none() && self.mode != Mode::Suspended
+    }
+}

@@ -1,0 +1,117 @@
+//! What one cluster says about a version.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Batch, Cluster, Mode, Preflight, PreflightOutcome, Rollout, Stage, Strategy, Trial};
+use crate::text::{clip, short_digest, some_of};
+
+/// A cloud's hiccup is retried within this time, and a version that fails an object for longer is at fault.
+const FAILING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// Longer than a replica takes to replace one that died.
+const UNREADY_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
+/// How long a cluster may take to become healthy before it is treated as one that is not.
+const STARTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub now: Timestamp,
+    /// When this replica became the leader.
+    pub leading_since: Timestamp,
+}
+
+impl Clock {
+    /// Whether trouble has lasted. A new leader first looks for a while itself, since what it finds may be the
+    /// operator's own outage and not the version's doing.
+    fn outlasted(self, since: Timestamp, patience: SignedDuration) -> bool {
+        self.now.duration_since(since) >= patience
+            && self.now.duration_since(self.leading_since) >= patience.min(UNREADY_PATIENCE)
+    }
+}
+
+pub(super) struct Gate<'a> {
+    pub rollout: &'a Rollout,
+    pub strategy: &'a Strategy,
+    pub clock: Clock,
+}
+
+pub(super) enum Verdict {
+    Good,
+    Waiting,
+    Failed(String),
+}
+
+pub(super) enum Clearance<'a> {
+    /// It may move, with approval if the preflight found something.
+    Go(Option<(&'a str, &'a str)>),
+    Waiting,
+    Defer,
+    Failed(String),
+}
+
+pub(super) fn object_digest(object: &str) -> String {
+    short_digest([object]).chars().take(8).collect()
+}
+
+impl Gate<'_> {
+    /// Whether a cluster may move. No cluster that writes to a cloud moves without a plan.
+    pub fn clear<'c>(&self, trial: &mut Trial, cluster: &'c Cluster, request: &str) -> Clearance<'c> {
+        let answer = cluster.preflight.as_ref().filter(|preflight| preflight.request == request);
+        let outcome = answer.map(|Preflight { outcome, .. }| outcome);
+        let planned = match outcome {
+            _ if cluster.mode == Mode::Shadow => return Clearance::Go(None),
+            Some(PreflightOutcome::Harmless) => Some(None),
+            Some(PreflightOutcome::Destructive { digest, example }) => Some(Some((&**digest, &**example))),
+            Some(PreflightOutcome::Failed(_)) | None => None,
+        };
+        let healthy = cluster.baseline(Some(self.rollout)).is_some();
+        if let Some(found) = planned.filter(|_| healthy) {
+            trial.troubled_since = None;
+            return Clearance::Go(found);
+        }
+        let since = *trial.troubled_since.get_or_insert(self.clock.now);
+        let deadline = self.strategy.deadline;
+        let patience = if healthy || outcome.is_none() { deadline } else { deadline.min(STARTING_PATIENCE) };
+        match (planned, outcome) {
+            _ if !self.clock.outlasted(since, patience) => Clearance::Waiting,
+            (Some(found), _) => Clearance::Go(found),
+            _ if !healthy => Clearance::Defer,
+            (_, Some(PreflightOutcome::Failed(error))) => {
+                Clearance::Failed(format!("the preflight failed: {}", clip(error, 200)))
+            }
+            _ => Clearance::Failed(format!("no preflight within {deadline:#}")),
+        }
+    }
+
+    /// Judges a cluster that has moved. `batch` is None for one that passed earlier.
+    pub fn judge(&self, trial: &mut Trial, cluster: &Cluster, batch: Option<&Batch>) -> Verdict {
+        let Strategy { soak, deadline, .. } = *self.strategy;
+        let sync = cluster.sync.as_ref().filter(|sync| sync.version == self.rollout.version);
+        let failing = sync.iter().flat_map(|sync| &sync.failing);
+        let newly: Vec<_> = failing.filter(|object| !trial.failing_before.contains(&object_digest(object))).collect();
+        let arriving = batch.is_some_and(|batch| batch.stage == Stage::Syncing) && sync.is_none();
+        let trouble = if !newly.is_empty() {
+            Some((format!("{} began to fail", clip(&some_of(newly, 3), 200)), FAILING_PATIENCE.min(soak / 2)))
+        } else if !cluster.ready && !arriving {
+            Some(("it stopped being Ready".to_owned(), UNREADY_PATIENCE))
+        } else {
+            None
+        };
+        trial.troubled_since = trouble.as_ref().map(|_| trial.troubled_since.unwrap_or(self.clock.now));
+
+        let awaited = batch.filter(|batch| batch.stage != Stage::Soaking);
+        let overdue = awaited.is_some_and(|batch| self.clock.outlasted(batch.since, deadline));
+        if let (Some((message, patience)), Some(since)) = (trouble, trial.troubled_since) {
+            let lasting = overdue || self.clock.outlasted(since, patience.min(deadline));
+            return if lasting { Verdict::Failed(message) } else { Verdict::Waiting };
+        }
+        let Some(batch) = awaited else { return Verdict::Good };
+        match sync {
+            Some(sync) if batch.stage == Stage::Syncing || sync.request.as_ref() == Some(&batch.request) => {
+                Verdict::Good
+            }
+            _ if !overdue => Verdict::Waiting,
+            _ if batch.stage == Stage::Syncing => Verdict::Failed(format!("no completed sync within {deadline:#}")),
+            _ => Verdict::Failed(format!("no completed resync within {deadline:#} of the soak's end")),
+        }
+    }
+}

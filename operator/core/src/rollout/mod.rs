@@ -1,0 +1,25 @@
+//! Which version each cluster runs, and how a new one spreads.
+//!
+//! [`choose`] is asked by every replica, and [`plan`] by the elected one. They meet in the policy's status, the
+//! [`Progress`]: a cluster moves when that says so, and by nothing that a tenant can write. Each step of a rollout is
+//! therefore one conditional write, and a leader may die between any two.
+
+mod choice;
+mod cluster;
+mod gate;
+mod planner;
+mod policy;
+mod progress;
+mod run;
+#[cfg(test)]
+mod tests;
+mod version;
+mod waves;
+
+pub use choice::*;
+pub use cluster::*;
+pub use planner::*;
+pub use policy::*;
+pub use progress::*;
+pub use version::*;
+pub use waves::forecast;

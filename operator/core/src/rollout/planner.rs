@@ -1,0 +1,506 @@
+//! A rollout's beginning and end. What happens in between is in `run`.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+pub use super::gate::Clock;
+use super::{
+    Assignment, Cluster, Entry, Mode, Outcome, PastRollout, Phase, Policy, Pools, Progress, Reason, Rollout, Stage,
+    Strategy, Trial, Version, waves,
+};
+use crate::{
+    logic::Minor,
+    text::{short_digest, some_of},
+};
+
+const HISTORY_PER_MINOR: usize = 10;
+const FAILED_VERSION_LIMIT: usize = 64;
+/// Assignments outlive their rollout by this much, so that a replica whose view of a config lags still chooses right.
+const ASSIGNMENT_GRACE: SignedDuration = SignedDuration::from_mins(5);
+
+/// All that the leader sees.
+#[derive(Clone, Copy)]
+pub struct Fleet<'a> {
+    pub policies: &'a [Policy],
+    pub clusters: &'a [Cluster],
+    pub pools: &'a Pools,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// The policy's next status.
+    pub progress: Progress,
+    /// What writing it does.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub minor: Minor,
+    pub kind: StepKind,
+    pub message: String,
+}
+
+/// An event's reason and a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StepKind {
+    RolloutStarted,
+    PreflightStarted,
+    ApprovalRequired,
+    Approved,
+    ClustersMoved,
+    ClustersDeferred,
+    SoakStarted,
+    ResyncRequested,
+    GatePassed,
+    ClusterFailed,
+    RolloutPaused,
+    RolloutResumed,
+    RolloutStalled,
+    RolloutCompleted,
+    RolloutSuperseded,
+    RolloutAborted,
+    RolloutRetried,
+    RolledBack,
+}
+
+impl StepKind {
+    pub fn is_warning(self) -> bool {
+        use StepKind::*;
+        matches!(
+            self,
+            ApprovalRequired | ClustersDeferred | ClusterFailed | RolloutStalled | RolloutAborted | RolledBack
+        )
+    }
+}
+
+/// Takes every rollout of a policy as far as it can go now. Planning again on the result changes nothing.
+pub fn plan(policy: &Policy, fleet: Fleet<'_>, clock: Clock) -> Plan {
+    let mut plan = Plan { progress: policy.progress.clone(), steps: Vec::new() };
+    let Ok(strategy) = &policy.strategy else { return plan };
+    plan.progress.minors.clear();
+    for (&minor, entry) in &policy.versions {
+        let members = policy.members(minor, fleet.policies, fleet.clusters);
+        let before = policy.progress.of(minor);
+        let mut planner = Planner {
+            policy,
+            strategy,
+            entry,
+            pools: fleet.pools,
+            clock,
+            by_id: members.iter().map(|cluster| (&*cluster.id, *cluster)).collect(),
+            members,
+            rollout: before.cloned().unwrap_or_else(|| blank(minor, &entry.version, clock)),
+            plan: &mut plan,
+        };
+        planner.advance(before);
+        let rollout = planner.rollout;
+        plan.progress.minors.push(rollout);
+    }
+    for dropped in policy.progress.minors.iter().filter(|rollout| !policy.versions.contains_key(&rollout.kubernetes)) {
+        if dropped.is_active() {
+            plan.close(dropped, Outcome::Superseded, "the minor was removed; its clusters stay as they are", clock);
+        }
+    }
+    plan
+}
+
+fn blank(minor: Minor, version: &Version, clock: Clock) -> Rollout {
+    Rollout {
+        kubernetes: minor,
+        id: String::new(),
+        version: version.clone(),
+        phase: Phase::Progressing,
+        reason: Reason::Preflight,
+        message: String::new(),
+        wave: None,
+        updated: 0,
+        total: 0,
+        approval: None,
+        completed: None,
+        previous: None,
+        started_at: clock.now,
+        finished_at: None,
+        waves: Vec::new(),
+        proven: 0,
+        batch: None,
+        requests: 0,
+        watched: Vec::new(),
+        failures: Vec::new(),
+        deferred: Default::default(),
+        assignments: Vec::new(),
+    }
+}
+
+impl Plan {
+    fn close(&mut self, rollout: &Rollout, outcome: Outcome, message: &str, clock: Clock) {
+        let (minor, history) = (rollout.kubernetes, &mut self.progress.history);
+        let past = PastRollout {
+            kubernetes: minor,
+            id: rollout.id.clone(),
+            version: rollout.version.clone(),
+            outcome,
+            started_at: rollout.started_at,
+            finished_at: clock.now,
+            message: message.to_owned(),
+        };
+        history.push(past.clone());
+        let mut surplus =
+            history.iter().filter(|past| past.kubernetes == minor).count().saturating_sub(HISTORY_PER_MINOR);
+        history.retain(|past| {
+            let expired = past.kubernetes == minor && surplus > 0;
+            surplus -= usize::from(expired);
+            !expired
+        });
+        // Stragglers that fail on the completed version do not condemn it for the clusters that run it well.
+        if matches!(outcome, Outcome::RolledBack | Outcome::Aborted)
+            && rollout.completed.as_ref() != Some(&past.version)
+        {
+            let failed = &mut self.progress.failed_versions;
+            failed.push(past);
+            failed.drain(..failed.len().saturating_sub(FAILED_VERSION_LIMIT));
+        }
+        let kind = match outcome {
+            Outcome::Complete => StepKind::RolloutCompleted,
+            Outcome::RolledBack => StepKind::RolledBack,
+            Outcome::Aborted => StepKind::RolloutAborted,
+            Outcome::Superseded => StepKind::RolloutSuperseded,
+        };
+        self.steps.push(Step { minor, kind, message: format!("{}: {message}", rollout.version) });
+    }
+}
+
+/// One pass over one minor.
+pub(super) struct Planner<'a> {
+    pub policy: &'a Policy,
+    pub strategy: &'a Strategy,
+    pub entry: &'a Entry,
+    pub pools: &'a Pools,
+    pub clock: Clock,
+    pub members: Vec<&'a Cluster>,
+    pub by_id: BTreeMap<&'a str, &'a Cluster>,
+    pub rollout: Rollout,
+    pub plan: &'a mut Plan,
+}
+
+impl<'a> Planner<'a> {
+    fn advance(&mut self, before: Option<&Rollout>) {
+        self.forget_what_left();
+        if before.is_none() {
+            self.turn_to_entry();
+        }
+        // Another round needs a rollout to have ended, or an edit to be due.
+        loop {
+            self.adopt_newcomers();
+            self.send_back_the_failed();
+            self.follow_edit();
+            if self.rollout.is_active() {
+                if self.entry.abort.as_ref() == Some(&self.rollout.id) {
+                    self.roll_back(Outcome::Aborted, Reason::Aborted, "aborted on request");
+                } else {
+                    self.run();
+                }
+                self.send_back_the_failed();
+                if self.rollout.is_active() && !self.edit_is_due() {
+                    break;
+                }
+            } else if !self.begin_again() {
+                break;
+            }
+        }
+        self.send_back_the_failed();
+        self.tidy();
+        self.announce(before);
+    }
+
+    pub fn step(&mut self, kind: StepKind, message: String) {
+        self.plan.steps.push(Step { minor: self.rollout.kubernetes, kind, message });
+    }
+
+    pub fn say(&mut self, phase: Phase, reason: Reason, message: String) {
+        (self.rollout.phase, self.rollout.reason, self.rollout.message) = (phase, reason, message);
+        self.rollout.approval = None;
+    }
+
+    pub fn pending(&self) -> Vec<&'a Cluster> {
+        waves::pending(&self.members, Some(&self.rollout), &self.rollout.version)
+    }
+
+    /// Drops what concerns clusters that vanished, changed minor or policy, or can no longer speak for the version.
+    fn forget_what_left(&mut self) {
+        let (by_id, rollout) = (&self.by_id, &mut self.rollout);
+        let taking_part = |id: &str| by_id.get(id).filter(|cluster| cluster.takes_part());
+        let unchanged = |trial: &Trial| taking_part(&trial.id).is_some_and(|c| c.generation == trial.generation);
+        for assignment in &mut rollout.assignments {
+            assignment.clusters.retain(|id| by_id.contains_key(&**id));
+        }
+        let known = rollout.clone();
+        let unhealthy = |cluster: &&Cluster| cluster.mode == Mode::Active && cluster.baseline(Some(&known)).is_none();
+        rollout.deferred.retain(|id| taking_part(id).is_some_and(unhealthy));
+        rollout.watched.retain(unchanged);
+        match &mut rollout.batch {
+            Some(batch) if batch.stage == Stage::Preflight => {
+                batch
+                    .clusters
+                    .retain(|trial| taking_part(&trial.id).is_some_and(|c| c.current(Some(&known)).is_some()));
+            }
+            Some(batch) => batch.clusters.retain(unchanged),
+            None => {}
+        }
+    }
+
+    /// A version that nothing can serve, such as a typing error, does not end a rollout that has moved clusters.
+    fn edit_is_due(&self) -> bool {
+        let Rollout { version, assignments, .. } = &self.rollout;
+        let has_moved = assignments
+            .iter()
+            .any(|moved| moved.to == *version && moved.from != *version && !moved.clusters.is_empty());
+        *version != self.entry.version
+            && (self.pools.serve(&self.entry.version) || !self.rollout.is_active() || !has_moved)
+    }
+
+    fn follow_edit(&mut self) {
+        if !self.edit_is_due() {
+            return;
+        }
+        let wanted = &self.entry.version;
+        if self.rollout.is_active() {
+            // The next version must be judged against a sound cluster, not against harm that this one did.
+            let on_trial =
+                self.rollout.batch.iter().filter(|batch| batch.stage != Stage::Preflight).flat_map(|b| &b.clusters);
+            let troubled = self.rollout.watched.iter().filter(|trial| trial.troubled_since.is_some());
+            let doubtful: Vec<_> = on_trial.chain(troubled).map(|trial| trial.id.clone()).collect();
+            self.send_back(|id, _| doubtful.iter().any(|doubtful| doubtful == id));
+            self.plan.close(&self.rollout, Outcome::Superseded, &format!("replaced by {wanted}"), self.clock);
+        }
+        // Going back to where a cluster has just come from needs no waves.
+        self.send_back(|_, from| from == wanted);
+        self.turn_to_entry();
+    }
+
+    fn turn_to_entry(&mut self) {
+        let Rollout { kubernetes, completed, previous, assignments, .. } = self.rollout.clone();
+        let version = &self.entry.version;
+        self.rollout = Rollout { completed, previous, assignments, ..blank(kubernetes, version, self.clock) };
+        let Some(failed) = self.plan.progress.failure_of(kubernetes, version).cloned() else { return self.begin() };
+        self.rollout.id = failed.id;
+        self.stop(Reason::FailedBefore, &format!("it failed before ({})", failed.message));
+    }
+
+    /// Starts a rollout of the version that the record names.
+    fn begin(&mut self) {
+        let Rollout { kubernetes, version, completed, previous, failures, deferred, assignments, .. } =
+            self.rollout.clone();
+        let count = self.plan.progress.rollouts.saturating_add(1);
+        self.plan.progress.rollouts = count;
+        // The suffix keeps a control in Git from matching a rollout of a policy that was created anew.
+        let suffix: String = short_digest([&self.policy.uid, &count.to_string()]).chars().take(4).collect();
+        let id = format!("r{count}-{suffix}");
+        let blank = blank(kubernetes, &version, self.clock);
+        self.rollout = Rollout { id, completed, previous, failures, deferred, assignments, ..blank };
+
+        if self.rollout.completed.is_none() {
+            self.unassigned_on_version().into_iter().for_each(|id| self.assign(id, &version, &version));
+        }
+        let pending = self.pending();
+        if self.rollout.completed.is_none() && self.rollout.previous.is_none() {
+            let mut counts = BTreeMap::<&Version, usize>::new();
+            pending
+                .iter()
+                .filter_map(|cluster| cluster.running.as_ref())
+                .for_each(|v| *counts.entry(v).or_default() += 1);
+            self.rollout.previous = counts.into_iter().max_by_key(|(_, count)| *count).map(|(most, _)| most.clone());
+        } else if self.rollout.completed.as_ref().is_some_and(|completed| *completed != version) {
+            self.rollout.previous = self.rollout.completed.clone();
+        }
+        let message = format!("rollout {} brings {version} to {}", self.rollout.id, clusters(pending.len()));
+        self.step(StepKind::RolloutStarted, message);
+    }
+
+    /// After an end: a retry, or a catch-up for clusters that the completed rollout did not reach.
+    fn begin_again(&mut self) -> bool {
+        let (minor, version) = (self.rollout.kubernetes, self.rollout.version.clone());
+        if self.entry.retry.as_ref() == Some(&self.rollout.id) {
+            self.plan.progress.failed_versions.retain(|failed| failed.kubernetes != minor || failed.version != version);
+            self.rollout.failures.clear();
+            self.rollout.deferred.clear();
+            self.step(StepKind::RolloutRetried, format!("{version} gets another try"));
+        } else if self.rollout.phase == Phase::Complete {
+            if self.pending().is_empty() {
+                return false;
+            }
+        } else {
+            // A failed catch-up is over once no straggler is left.
+            let behind = |c: &&Cluster| c.takes_part() && c.current(Some(&self.rollout)).is_some_and(|v| *v != version);
+            if self.rollout.completed.as_ref() != Some(&version) || self.members.iter().any(behind) {
+                return false;
+            }
+        }
+        self.begin();
+        true
+    }
+
+    fn unassigned_on_version(&self) -> Vec<&'a str> {
+        let on_version = self.members.iter().filter(|cluster| cluster.running.as_ref() == Some(&self.rollout.version));
+        on_version.map(|cluster| &*cluster.id).filter(|id| self.rollout.assignment(id).is_none()).collect()
+    }
+
+    /// Until a version has completed, a new cluster takes the one on trial, and needs somewhere to go if that fails.
+    fn adopt_newcomers(&mut self) {
+        if self.rollout.completed.is_none() && self.rollout.reason != Reason::FailedBefore && !self.is_long_over() {
+            let (default, version) = (Version::default_for(self.rollout.kubernetes), self.rollout.version.clone());
+            self.unassigned_on_version().into_iter().for_each(|id| self.assign(id, &default, &version));
+        }
+    }
+
+    pub fn assign(&mut self, id: &str, from: &Version, to: &Version) {
+        let assignments = &mut self.rollout.assignments;
+        for assignment in assignments.iter_mut() {
+            assignment.clusters.remove(id);
+        }
+        match assignments.iter_mut().find(|assignment| assignment.from == *from && assignment.to == *to) {
+            Some(assignment) => drop(assignment.clusters.insert(id.to_owned())),
+            None => {
+                assignments.push(Assignment { from: from.clone(), to: to.clone(), clusters: [id.to_owned()].into() })
+            }
+        }
+    }
+
+    /// Returns moved clusters to their old version, except where nothing would serve them there.
+    fn send_back(&mut self, chosen: impl Fn(&str, &Version) -> bool) {
+        for Assignment { from, to, clusters } in self.rollout.assignments.clone() {
+            if from != to && self.pools.serve(&from) {
+                clusters.iter().filter(|id| chosen(id, &from)).for_each(|id| self.assign(id, &from, &from));
+            }
+        }
+    }
+
+    fn send_back_the_failed(&mut self) {
+        let (all, failures) = (self.rollout.phase == Phase::RolledBack, self.rollout.failures.clone());
+        self.send_back(|id, _| all || failures.iter().any(|failure| failure.id == id));
+    }
+
+    pub fn roll_back(&mut self, outcome: Outcome, reason: Reason, why: &str) {
+        self.plan.close(&self.rollout, outcome, why, self.clock);
+        self.stop(reason, why);
+    }
+
+    fn stop(&mut self, reason: Reason, why: &str) {
+        let version = &self.rollout.version;
+        self.say(
+            Phase::RolledBack,
+            reason,
+            format!("{version} is rolled back: {why}. Name another version, or retry."),
+        );
+        self.finish();
+    }
+
+    pub fn complete(&mut self) {
+        self.send_back_the_failed();
+        let failed: Vec<_> = self.rollout.failures.iter().map(|failure| failure.id.clone()).collect();
+        for Assignment { to, clusters, .. } in self.rollout.assignments.clone() {
+            clusters.iter().filter(|id| !failed.contains(id)).for_each(|id| self.assign(id, &to, &to));
+        }
+        let moved: u32 = self.rollout.waves.iter().map(|wave| wave.clusters).sum();
+        let summary = format!("{} taken, {} passed the gate", clusters(moved as usize), self.rollout.proven);
+        self.plan.close(&self.rollout, Outcome::Complete, &summary, self.clock);
+        let version = self.rollout.version.clone();
+        if self.rollout.previous.as_ref() == Some(&version) {
+            // An undone rollout leaves the version before the completed one as the way back.
+            let history =
+                self.plan.progress.history.iter().rev().filter(|past| past.kubernetes == self.rollout.kubernetes);
+            let mut completed = history.filter(|past| past.outcome == Outcome::Complete).map(|past| &past.version);
+            self.rollout.previous = completed.find(|earlier| **earlier != version).cloned();
+        }
+        self.rollout.completed = Some(version);
+        self.rollout.wave = None;
+        self.say(Phase::Complete, Reason::Complete, String::new());
+        self.finish();
+    }
+
+    fn finish(&mut self) {
+        self.rollout.finished_at = Some(self.clock.now);
+        self.rollout.batch = None;
+        self.rollout.watched.clear();
+    }
+
+    fn is_long_over(&self) -> bool {
+        self.rollout.finished_at.is_some_and(|end| self.clock.now.duration_since(end) >= ASSIGNMENT_GRACE)
+    }
+
+    fn tidy(&mut self) {
+        let long_over = self.is_long_over();
+        let (by_id, rollout) = (&self.by_id, &mut self.rollout);
+        for Assignment { to, clusters, .. } in rollout.assignments.iter_mut().filter(|a| long_over && a.from == a.to) {
+            clusters.retain(|id| by_id.get(&**id).is_some_and(|c| c.pin.is_none() && c.running.as_ref() != Some(to)));
+        }
+        rollout.assignments.retain(|assignment| !assignment.clusters.is_empty());
+
+        let taking_part = self.members.iter().filter(|cluster| cluster.takes_part());
+        rollout.total = taking_part.clone().count() as u32;
+        rollout.updated = taking_part.filter(|c| c.running.as_ref() == Some(&rollout.version)).count() as u32;
+        if rollout.phase == Phase::Complete {
+            self.describe_completion();
+        } else if rollout.phase == Phase::RolledBack {
+            self.describe_stranded();
+        }
+    }
+
+    fn describe_completion(&mut self) {
+        let Rollout { version, failures, deferred, .. } = &self.rollout;
+        let mut message = format!("{version} is rolled out.");
+        let failed: Vec<_> =
+            failures.iter().filter_map(|failure| self.by_id.get(&*failure.id)).map(|c| &c.name).collect();
+        if !failed.is_empty() {
+            message += &format!(" Failed, and left on the old version until a retry: {}.", some_of(failed, 3));
+        }
+        if !deferred.is_empty() {
+            let names = deferred.iter().filter_map(|id| self.by_id.get(&**id)).map(|cluster| &cluster.name);
+            message += &format!(" Unhealthy, and left on the old version until they recover: {}.", some_of(names, 3));
+        }
+        match self.pools.check(version) {
+            Ok(()) => self.say(Phase::Complete, Reason::Complete, message),
+            Err(unserved) => self.say(Phase::Complete, unserved.reason, format!("{message} But {}.", unserved.message)),
+        }
+    }
+
+    fn describe_stranded(&mut self) {
+        const STRANDED: &str = " Some clusters cannot go back yet: ";
+        let rollout = &mut self.rollout;
+        rollout.message.truncate(rollout.message.find(STRANDED).unwrap_or(usize::MAX));
+        let mut waiting = rollout.assignments.iter().filter(|assignment| assignment.from != assignment.to);
+        if let Some(unserved) = waiting.find_map(|assignment| self.pools.check(&assignment.from).err()) {
+            rollout.message += &format!("{STRANDED}{}.", unserved.message);
+        }
+    }
+
+    /// Makes a step of each wait that has begun or ended.
+    fn announce(&mut self, before: Option<&Rollout>) {
+        let now = self.rollout.clone();
+        let was_paused = before.is_some_and(|before| before.phase == Phase::Paused);
+        if was_paused && now.phase != Phase::Paused && !self.is_paused() {
+            self.step(StepKind::RolloutResumed, format!("the rollout of {} goes on", now.version));
+        }
+        if before
+            .is_some_and(|before| (before.reason, &before.approval, &before.id) == (now.reason, &now.approval, &now.id))
+        {
+            return;
+        }
+        let kind = match (now.phase, now.reason) {
+            (Phase::Paused, _) => StepKind::RolloutPaused,
+            (Phase::AwaitingApproval, _) => StepKind::ApprovalRequired,
+            (_, reason) if reason.stalls() || reason == Reason::FailedBefore => StepKind::RolloutStalled,
+            _ => return,
+        };
+        self.step(kind, now.message);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.strategy.paused || self.entry.paused
+    }
+}
+
+pub(super) fn clusters(count: usize) -> String {
+    format!("{count} cluster{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,182 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Progress, Version};
+use crate::logic::Minor;
+
+/// The wave of whatever no other wave takes.
+pub const LAST_WAVE: &str = "rest";
+
+/// A ProviderVersionPolicy.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub provider: String,
+    pub selector: Selector,
+    pub versions: BTreeMap<Minor, Entry>,
+    /// Or what is wrong with the spec. Such a policy keeps its clusters where they are.
+    pub strategy: Result<Strategy, String>,
+    pub progress: Progress,
+}
+
+/// What is wanted for one minor. Each control names a rollout or a plan, so one left behind in Git does nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub version: Version,
+    pub paused: bool,
+    pub approve: Option<String>,
+    pub abort: Option<String>,
+    pub retry: Option<String>,
+}
+
+impl From<Version> for Entry {
+    fn from(version: Version) -> Self {
+        Self { version, paused: false, approve: None, abort: None, retry: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Strategy {
+    pub waves: Vec<Wave>,
+    pub soak: SignedDuration,
+    pub deadline: SignedDuration,
+    pub max_failures: u32,
+    pub paused: bool,
+}
+
+/// A group of clusters that moves together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.selector) || has(self.percent)", "message": "a wave needs a selector, a percent or both"},
+    {"rule": "self.name != 'rest'", "message": "rest is the name of the last wave, which takes whatever is left"},
+]))]
+pub struct Wave {
+    /// Shown in the status and in events.
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$"))]
+    pub name: String,
+    /// Takes the clusters whose configs have these labels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// Takes this share of the minor's clusters, or of those that `selector` matches, rounded up and on top of earlier
+    /// waves. Healthy clusters go first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub percent: Option<u32>,
+}
+
+impl Wave {
+    pub(super) fn matches(&self, cluster: &Cluster) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(&cluster.labels))
+    }
+}
+
+/// A Kubernetes label selector. An empty one matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Selector {
+    /// Labels that must all be there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
+    /// Requirements that must all hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "message": "In and NotIn need values, and Exists and DoesNotExist take none",
+}]))]
+pub struct Requirement {
+    /// The label.
+    pub key: String,
+    /// `In`, `NotIn`, `Exists` or `DoesNotExist`.
+    pub operator: Operator,
+    /// The values for `In` and `NotIn`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| {
+                let value = labels.get(&requirement.key);
+                let listed = value.is_some_and(|value| requirement.values.contains(value));
+                match requirement.operator {
+                    Operator::In => listed,
+                    Operator::NotIn => !listed,
+                    Operator::Exists => value.is_some(),
+                    Operator::DoesNotExist => value.is_none(),
+                }
+            })
+    }
+}
+
+impl Policy {
+    fn selects(&self, cluster: &Cluster) -> bool {
+        self.provider == cluster.provider && self.selector.matches(&cluster.labels)
+    }
+
+    fn claims(&self, cluster: &Cluster) -> bool {
+        cluster.minor.is_some_and(|minor| self.versions.contains_key(&minor)) && self.selects(cluster)
+    }
+
+    /// The clusters of one minor that this policy decides for, pinned and suspended ones included.
+    pub fn members<'a>(&self, minor: Minor, policies: &[Policy], clusters: &'a [Cluster]) -> Vec<&'a Cluster> {
+        let ours = |cluster: &&Cluster| governing(policies, cluster).is_some_and(|winner| winner.name == self.name);
+        clusters.iter().filter(|cluster| cluster.minor == Some(minor)).filter(ours).collect()
+    }
+}
+
+/// The policy that decides for a cluster. Of those that select it and list its minor, one with a selector beats one
+/// without, then the older wins, then the first by name.
+pub fn governing<'a>(policies: &'a [Policy], cluster: &Cluster) -> Option<&'a Policy> {
+    let claimants = policies.iter().filter(|policy| policy.claims(cluster));
+    claimants.min_by_key(|policy| (policy.selector.is_empty(), policy.created, &policy.name))
+}
+
+/// What a policy's owner should know about its reach.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// How many clusters it shares with each other policy, by that policy's name and the winner's.
+    pub overlaps: BTreeMap<(String, String), u32>,
+    /// Minors that selected clusters run with no policy's entry.
+    pub missing: BTreeSet<Minor>,
+    /// Minors that selected clusters would run after their next upgrade, with no policy's entry.
+    pub missing_next: BTreeSet<Minor>,
+}
+
+pub fn coverage(policy: &Policy, policies: &[Policy], clusters: &[Cluster]) -> Coverage {
+    let mut coverage = Coverage::default();
+    for cluster in clusters.iter().filter(|cluster| cluster.pin.is_none() && policy.selects(cluster)) {
+        let Some(minor) = cluster.minor else { continue };
+        let listed = |minor| policies.iter().any(|any| any.versions.contains_key(&minor) && any.selects(cluster));
+        coverage.missing.extend(Some(minor).filter(|minor| !listed(*minor)));
+        coverage.missing_next.extend(Some(Minor(minor.0.saturating_add(1))).filter(|next| !listed(*next)));
+        let Some(winner) = governing(policies, cluster).filter(|_| policy.claims(cluster)) else { continue };
+        for other in policies.iter().filter(|other| other.name != policy.name && other.claims(cluster)) {
+            *coverage.overlaps.entry((other.name.clone(), winner.name.clone())).or_default() += 1;
+        }
+    }
+    coverage.missing_next = &coverage.missing_next - &coverage.missing;
+    coverage
+}

@@ -1,0 +1,292 @@
+//! All that rollouts remember. These types are the policy's status, so their comments are its reference.
+
+use std::{collections::BTreeSet, fmt};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Version;
+use crate::logic::Minor;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// The current or last rollout of each minor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub minors: Vec<Rollout>,
+    /// Versions that were rolled back or aborted, and are not tried again without a retry. The last 64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_versions: Vec<PastRollout>,
+    /// Finished rollouts, oldest first. The last 10 of each minor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastRollout>,
+    /// How many rollouts have begun.
+    #[serde(default)]
+    pub rollouts: u32,
+}
+
+impl Progress {
+    pub fn of(&self, minor: Minor) -> Option<&Rollout> {
+        self.minors.iter().find(|rollout| rollout.kubernetes == minor)
+    }
+
+    pub fn failure_of(&self, minor: Minor, version: &Version) -> Option<&PastRollout> {
+        self.failed_versions.iter().find(|failed| failed.kubernetes == minor && failed.version == *version)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// The minor.
+    #[schemars(with = "String")]
+    pub kubernetes: Minor,
+    /// Names this rollout, for `abort` and `retry`.
+    pub id: String,
+    /// The version that it brings.
+    pub version: Version,
+    /// `Progressing`, `Paused`, `AwaitingApproval`, `Complete` or `RolledBack`.
+    pub phase: Phase,
+    /// A fixed word for what it is doing or waiting for.
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    /// The same in a sentence, with the remedy.
+    pub message: String,
+    /// The wave in progress, or the one in which it stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<String>,
+    /// Clusters on which the version is in force.
+    pub updated: u32,
+    /// The minor's clusters, less the pinned and suspended ones.
+    pub total: u32,
+    /// While it awaits approval: the value for `approve`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// The last version that completed. New clusters take it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completed: Option<Version>,
+    /// The version to which an undo leads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Version>,
+    /// When it began.
+    #[schemars(with = "String")]
+    pub started_at: Timestamp,
+    /// When it completed or was rolled back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub finished_at: Option<Timestamp>,
+    /// The waves that have begun, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waves: Vec<WaveProgress>,
+    /// How many clusters have passed the gate.
+    #[serde(default)]
+    pub proven: u32,
+    /// The clusters that are being moved now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
+    /// How many requests for a preflight or a resync it has made.
+    #[serde(default)]
+    pub requests: u32,
+    /// The first 25 clusters that passed the gate, which stay watched to the end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<Trial>,
+    /// Clusters that failed on this version. They keep their old one until a retry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// IDs of unhealthy clusters that could not be planned. They keep their old version until they are healthy.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub deferred: BTreeSet<String>,
+    /// Which clusters were moved, and from where.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assignments: Vec<Assignment>,
+}
+
+impl Rollout {
+    pub fn is_active(&self) -> bool {
+        self.finished_at.is_none()
+    }
+
+    pub fn assignment(&self, cluster: &str) -> Option<&Assignment> {
+        self.assignments.iter().find(|assignment| assignment.clusters.contains(cluster))
+    }
+
+    /// The request that a cluster's preflight or resync must answer, if it is in the batch at that stage.
+    pub fn request(&self, stage: Stage, cluster: &str) -> Option<&str> {
+        let batch = self.batch.as_ref().filter(|batch| batch.stage == stage)?;
+        batch.clusters.iter().any(|trial| trial.id == cluster).then_some(&batch.request)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Progressing,
+    Paused,
+    AwaitingApproval,
+    Complete,
+    RolledBack,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] =
+        [Self::Progressing, Self::Paused, Self::AwaitingApproval, Self::Complete, Self::RolledBack];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Preflight,
+    Syncing,
+    Soaking,
+    Resyncing,
+    Paused,
+    NoReplica,
+    UnknownLogic,
+    DestructiveChanges,
+    NoEvidence,
+    Complete,
+    TooManyFailures,
+    Aborted,
+    FailedBefore,
+    /// Written by a newer build.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    /// Whether the rollout waits for something that no approval can give.
+    pub fn stalls(self) -> bool {
+        matches!(self, Self::NoReplica | Self::UnknownLogic)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WaveProgress {
+    /// The wave.
+    pub name: String,
+    /// How many clusters it has taken.
+    pub clusters: u32,
+    /// Whether it is over.
+    pub done: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Batch {
+    /// `Preflight`, `Syncing`, `Soaking` or `Resyncing`.
+    pub stage: Stage,
+    /// When the stage began.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// What the configs' `status.preflight` or `status.sync` must answer.
+    pub request: String,
+    /// Whether the preflight was held up, so that its results may be old.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// Whether it took all that was left of its wave.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_wave: bool,
+    /// At most 250. After the move, only those that can prove or fail the version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<Trial>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    Preflight,
+    Syncing,
+    Soaking,
+    Resyncing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    /// A digest of the config's UID.
+    pub id: String,
+    /// `NAMESPACE/NAME` of the config.
+    pub name: String,
+    /// The config's generation at the move. A config that is edited afterwards no longer counts.
+    pub generation: i64,
+    /// Digests of the objects that failed before the move.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_before: Vec<String>,
+    /// Since when it has not been as the gate wants it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub troubled_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    /// A digest of the config's UID.
+    pub id: String,
+    /// `NAMESPACE/NAME` of the config.
+    pub name: String,
+    /// What went wrong.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Assignment {
+    /// The version to which a rollback returns them.
+    pub from: Version,
+    /// The version that they are to run.
+    pub to: Version,
+    /// Digests of the configs' UIDs.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PastRollout {
+    /// The minor.
+    #[schemars(with = "String")]
+    pub kubernetes: Minor,
+    /// The rollout's ID.
+    pub id: String,
+    /// The version that it brought.
+    pub version: Version,
+    /// `Complete`, `RolledBack`, `Aborted` or `Superseded`.
+    pub outcome: Outcome,
+    /// When it began.
+    #[schemars(with = "String")]
+    pub started_at: Timestamp,
+    /// When it ended.
+    #[schemars(with = "String")]
+    pub finished_at: Timestamp,
+    /// What it did, or why it stopped.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Complete,
+    RolledBack,
+    Aborted,
+    Superseded,
+}
+
+macro_rules! display_by_name {
+    ($($word:ty),*) => {$(
+        impl fmt::Display for $word {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
+        }
+    )*};
+}
+display_by_name!(Phase, Reason, Stage, Outcome, super::StepKind, super::Source);
+
+impl Serialize for Minor {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Minor {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,4 @@
+mod choice;
+mod property;
+mod scenarios;
+mod world;

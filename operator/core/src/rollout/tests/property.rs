@@ -1,0 +1,152 @@
+//! Random edits, faults and restarts. `World::lead` checks every plan, and the fleet must converge afterwards.
+
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
+use super::world::*;
+use crate::{
+    logic::Minor,
+    rollout::{self, *},
+};
+use proptest::strategy::Strategy;
+
+const MINORS: [u16; 3] = [28, 29, 30];
+
+#[derive(Clone, Copy, Debug)]
+enum Happening {
+    Ticks,
+    /// The leader writes, and no replica has reacted before the next thing happens.
+    LeaderAlone,
+    Restart,
+    Edit,
+    Control,
+    EditStrategy,
+    PolicyComesOrGoes,
+    PoolComesOrGoes,
+    ClusterAppears,
+    ClusterChanges,
+    ClusterFault,
+}
+
+fn happenings() -> impl Strategy<Value = Vec<(Happening, Index, Index)>> {
+    use Happening::*;
+    let happening = prop_oneof![
+        10 => Just(Ticks), 3 => Just(LeaderAlone), 1 => Just(Restart), 3 => Just(Edit), 4 => Just(Control),
+        1 => Just(EditStrategy), 1 => Just(PolicyComesOrGoes), 1 => Just(PoolComesOrGoes), 1 => Just(ClusterAppears),
+        3 => Just(ClusterChanges), 2 => Just(ClusterFault),
+    ];
+    prop::collection::vec((happening, any::<Index>(), any::<Index>()), 0..70)
+}
+
+fn toggle(set: &mut std::collections::BTreeSet<String>, name: &str) {
+    if !set.remove(name) {
+        set.insert(name.to_owned());
+    }
+}
+
+fn apply(world: &mut World, serial: usize, (happening, which, how): (Happening, Index, Index)) {
+    let minor = Minor(*which.get(&[28, 28, 28, 29, 30]));
+    let (cluster, last) = (which.index(world.clusters.len()), world.policies.len() - 1);
+    let name = world.clusters[cluster].name.clone();
+    let edited = &mut world.policies[if serial.is_multiple_of(4) { last } else { 0 }];
+    match happening {
+        Happening::Ticks => world.run(1 + how.index(8)),
+        Happening::LeaderAlone => world.lead(),
+        Happening::Restart => {
+            world.clock.now += TICK * how.index(60) as i32;
+            world.clock.leading_since = world.clock.now;
+        }
+        Happening::Edit if how.index(12) == 0 => drop(edited.versions.remove(&minor)),
+        Happening::Edit => {
+            let texts: Vec<_> =
+                ["v2", "v3", "v9"].map(String::from).into_iter().chain(RELEASES.map(|r| format!("v2@{r}"))).collect();
+            let wanted = version(how.get::<String>(&texts));
+            edited.versions.entry(minor).or_insert(wanted.clone().into()).version = wanted.clone();
+        }
+        Happening::Control => {
+            if let (Some(entry), Some(rollout)) = (edited.versions.get_mut(&minor), edited.progress.of(minor)) {
+                match how.index(7) {
+                    0 => entry.paused ^= true,
+                    1 => entry.abort = Some(rollout.id.clone()),
+                    2 | 3 => entry.retry = Some(rollout.id.clone()),
+                    _ => entry.approve = rollout.approval.clone(),
+                }
+            }
+        }
+        Happening::EditStrategy => match (&mut edited.strategy, how.index(6)) {
+            (Ok(strategy), 0) => strategy.waves.reverse(),
+            (Ok(strategy), 1) => drop(strategy.waves.pop()),
+            (Ok(strategy), 2 | 3) => strategy.max_failures = which.index(3) as u32,
+            (Ok(strategy), 4) => strategy.soak = TICK * which.index(4) as i32,
+            (Ok(_), _) => edited.strategy = Err("invalid".into()),
+            (Err(_), _) => edited.strategy = policy("", &[]).strategy,
+        },
+        Happening::PolicyComesOrGoes if last > 0 => drop(world.policies.remove(how.index(2))),
+        Happening::PolicyComesOrGoes => {
+            let selector = if how.index(2) == 0 { selector("env", "dev") } else { Selector::default() };
+            world.policies.push(Policy { selector, ..policy(&format!("policy{serial}"), &[(28, "v3@next")]) });
+        }
+        Happening::PoolComesOrGoes => toggle(&mut world.dead_pools, how.get::<&str>(&RELEASES)),
+        Happening::ClusterAppears => drop(world.add(&format!("c{serial}"), minor.0)),
+        Happening::ClusterChanges if how.index(7) == 0 && world.clusters.len() > 1 => {
+            drop(world.clusters.remove(cluster))
+        }
+        Happening::ClusterChanges => {
+            let cluster = &mut world.clusters[cluster];
+            match how.index(7) {
+                1 => (cluster.minor, cluster.running) = (Some(Minor(MINORS[serial % 3])), None),
+                2 => cluster.pin = cluster.pin.is_none().then(|| version("v1")),
+                3 => cluster.mode = [Mode::Active, Mode::Shadow, Mode::Suspended][serial % 3],
+                4 => cluster.labels = selector("env", ["dev", "prod"][serial % 2]).match_labels,
+                _ => cluster.assigned = serial.is_multiple_of(2).then(|| "v2@next".into()),
+            }
+            cluster.generation += i64::from(matches!(how.index(7), 2 | 3));
+        }
+        Happening::ClusterFault => match how.index(3) {
+            0 => toggle(&mut world.unreachable, &name),
+            1 => toggle(&mut world.unready, &name),
+            _ if world.faults.remove(&name).is_none() => drop(world.faults.insert(name, None)),
+            _ => {}
+        },
+    }
+}
+
+/// With every fault mended, a good version and a person who approves, everything arrives.
+fn converge(world: &mut World) {
+    world.policies.truncate(1);
+    let Policy { versions, strategy, selector, .. } = policy("", &MINORS.map(|minor| (minor, "v4@fix")));
+    let policy = &mut world.policies[0];
+    (policy.versions, policy.selector) = (versions, selector);
+    policy.strategy = strategy.map(|strategy| rollout::Strategy { soak: TICK, ..strategy });
+    (world.dead_pools, world.unreachable, world.unready, world.faults) = Default::default();
+    world.clusters.iter_mut().for_each(|cluster| (cluster.mode, cluster.pin) = (Mode::Active, None));
+    world.serve();
+    for _ in 0..80 {
+        world.run(1);
+        let policy = &mut world.policies[0];
+        for rollout in &policy.progress.minors {
+            policy.versions.get_mut(&rollout.kubernetes).unwrap().approve = rollout.approval.clone();
+        }
+        if policy.progress.minors.iter().all(|rollout| rollout.phase == Phase::Complete)
+            && world.on("v4@fix").len() == world.clusters.len()
+        {
+            return;
+        }
+    }
+    panic!("no convergence: {:#?}\n{}", world.policies[0].progress, world.log.join("\n"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_plan_is_safe_and_the_fleet_converges(with_policy: bool, happenings in happenings()) {
+        let mut world = if with_policy { World::new(4) } else { World::without_policy(4) };
+        if !with_policy {
+            world.policies.push(policy("azure", &[(28, "v3@next")]));
+        }
+        for (serial, happening) in happenings.into_iter().enumerate() {
+            apply(&mut world, serial, happening);
+        }
+        converge(&mut world);
+    }
+}

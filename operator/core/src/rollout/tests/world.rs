@@ -1,0 +1,275 @@
+//! A fleet in memory: replicas that obey the policy's status, and a leader whose every plan is checked.
+//!
+//! A release's name says how it behaves: `broken` fails an object at once, `second` from its second sync, `mute` never
+//! completes a sync, `blind` cannot plan, and `drops` would remove a backend.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    logic::{Minor, ROWS},
+    rollout::*,
+};
+
+pub const RELEASES: [&str; 7] = ["fix", "next", "broken", "second", "mute", "blind", "drops"];
+pub const TICK: SignedDuration = SignedDuration::from_secs(10);
+pub const M28: Minor = Minor(28);
+
+pub fn version(text: &str) -> Version {
+    let (logic, release) = text.split_once('@').map_or((text, None), |(logic, release)| (logic, Some(release.into())));
+    Version { logic: logic.into(), release }
+}
+
+fn is(version: &Version, releases: &[&str]) -> bool {
+    version.release.as_deref().is_some_and(|release| releases.contains(&release))
+}
+
+pub fn selector(key: &str, value: &str) -> Selector {
+    Selector { match_labels: [(key.into(), value.into())].into(), ..Selector::default() }
+}
+
+pub fn policy(name: &str, versions: &[(u16, &str)]) -> Policy {
+    let waves = vec![
+        Wave { name: "canary".into(), selector: Some(selector("env", "dev")), percent: None },
+        Wave { name: "early".into(), selector: None, percent: Some(25) },
+    ];
+    let (soak, deadline) = (SignedDuration::from_mins(1), SignedDuration::from_mins(2));
+    Policy {
+        name: name.into(),
+        uid: name.into(),
+        created: Timestamp::UNIX_EPOCH,
+        provider: "azure".into(),
+        selector: Selector::default(),
+        versions: versions.iter().map(|(minor, text)| (Minor(*minor), version(text).into())).collect(),
+        strategy: Ok(Strategy { waves, soak, deadline, max_failures: 0, paused: false }),
+        progress: Progress::default(),
+    }
+}
+
+pub struct World {
+    pub policies: Vec<Policy>,
+    pub clusters: Vec<Cluster>,
+    pub dead_pools: BTreeSet<String>,
+    /// Names of clusters whose API server does not answer.
+    pub unreachable: BTreeSet<String>,
+    /// Names of clusters that are not Ready, though they can be planned.
+    pub unready: BTreeSet<String>,
+    /// An object that fails in a cluster, under any version or under the one given.
+    pub faults: BTreeMap<String, Option<Version>>,
+    pub clock: Clock,
+    pub log: Vec<String>,
+}
+
+impl World {
+    /// `dev` is the canary, and 1.28 has `others` more clusters. `new` runs 1.30. The policy names the defaults.
+    pub fn new(others: usize) -> Self {
+        let mut world = Self::without_policy(others);
+        world.policies.push(policy("azure", &[(28, "v2"), (30, "v3")]));
+        world.run(1);
+        world.log.clear();
+        world
+    }
+
+    pub fn without_policy(others: usize) -> Self {
+        let mut world = Self {
+            policies: Vec::new(),
+            clusters: Vec::new(),
+            dead_pools: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
+            unready: BTreeSet::new(),
+            faults: BTreeMap::new(),
+            clock: Clock { now: Timestamp::UNIX_EPOCH, leading_since: Timestamp::UNIX_EPOCH - TICK * 100 },
+            log: Vec::new(),
+        };
+        world.add("dev", 28).labels.insert("env".into(), "dev".into());
+        for index in 1..=others {
+            world.add(&format!("p{index}"), 28);
+        }
+        world.add("new", 30);
+        world.serve();
+        world
+    }
+
+    pub fn add(&mut self, name: &str, minor: u16) -> &mut Cluster {
+        let (id, provider, minor) = (name.into(), "azure".into(), Some(Minor(minor)));
+        self.clusters.push(Cluster { id, name: name.into(), provider, minor, ..Cluster::default() });
+        self.clusters.last_mut().unwrap()
+    }
+
+    pub fn cluster(&mut self, name: &str) -> &mut Cluster {
+        self.clusters.iter_mut().find(|cluster| cluster.name == name).unwrap()
+    }
+
+    pub fn entry(&mut self) -> &mut Entry {
+        self.policies[0].versions.get_mut(&M28).unwrap()
+    }
+
+    pub fn strategy(&mut self) -> &mut Strategy {
+        self.policies[0].strategy.as_mut().unwrap()
+    }
+
+    pub fn rollout(&self) -> &Rollout {
+        self.policies[0].progress.of(M28).unwrap()
+    }
+
+    pub fn want(&mut self, text: &str) {
+        self.entry().version = version(text);
+    }
+
+    pub fn approve(&mut self) {
+        self.entry().approve = Some(self.rollout().approval.clone().unwrap());
+    }
+
+    /// The names of the clusters that run a version.
+    pub fn on(&self, text: &str) -> Vec<&str> {
+        let on = self.clusters.iter().filter(|cluster| cluster.running == Some(version(text)));
+        on.map(|cluster| &*cluster.name).collect()
+    }
+
+    pub fn pools(&self) -> Pools {
+        let mut pools = Pools::default();
+        let live = RELEASES.into_iter().filter(|release| !self.dead_pools.contains(*release));
+        live.map(Some).chain([None]).for_each(|release| pools.join(release, ROWS.map(|row| row.name)));
+        pools
+    }
+
+    pub fn run(&mut self, ticks: usize) {
+        for _ in 0..ticks {
+            self.lead();
+            self.serve();
+            self.clock.now += TICK;
+        }
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, reached: impl Fn(&Rollout) -> bool) {
+        for _ in 0..200 {
+            self.run(1);
+            if reached(self.rollout()) {
+                return;
+            }
+        }
+        panic!("not reached: {:#?}\n{}", self.rollout(), self.log.join("\n"));
+    }
+
+    #[track_caller]
+    pub fn until_phase(&mut self, phase: Phase) {
+        self.until(|rollout| rollout.phase == phase);
+    }
+
+    #[track_caller]
+    pub fn until_soak_of(&mut self, wave: &str) {
+        self.until(|rollout| rollout.reason == Reason::Soaking && rollout.wave.as_deref() == Some(wave));
+    }
+
+    /// What the replicas do: run the chosen version, and answer the leader's requests.
+    pub fn serve(&mut self) {
+        let pools = self.pools();
+        for cluster in self.clusters.iter_mut().filter(|cluster| cluster.mode != Mode::Suspended) {
+            let choice = choose(cluster, &self.policies, &pools).unwrap();
+            cluster.assigned = choice.assignment();
+            let rollout = governing(&self.policies, cluster).and_then(|policy| policy.progress.of(cluster.minor?));
+            let reachable = !self.unreachable.contains(&cluster.name);
+            if let Some(rollout) = rollout.filter(|rollout| pools.serve(&rollout.version))
+                && let Some(request) = rollout.request(Stage::Preflight, &cluster.id)
+            {
+                let outcome = if !reachable || is(&rollout.version, &["blind"]) {
+                    PreflightOutcome::Failed("no answer".into())
+                } else if is(&rollout.version, &["drops"]) {
+                    PreflightOutcome::Destructive { digest: "d1".into(), example: "remove target w1".into() }
+                } else {
+                    PreflightOutcome::Harmless
+                };
+                cluster.preflight = Some(Preflight { request: request.into(), outcome });
+            }
+            let served = reachable && pools.serve(&choice.version);
+            cluster.ready = served && !self.unready.contains(&cluster.name);
+            if !served {
+                continue;
+            }
+            let version = choice.version;
+            let last = cluster.sync.take().filter(|sync| sync.version == version);
+            let request = rollout.and_then(|rollout| rollout.request(Stage::Resyncing, &cluster.id)).map(str::to_owned);
+            let request = request.or(last.and_then(|sync| sync.request));
+            let mut failing = BTreeSet::new();
+            if is(&version, &["broken"]) || is(&version, &["second"]) && request.is_some() {
+                failing.insert("Service/default/web".to_owned());
+            }
+            if self.faults.get(&cluster.name).is_some_and(|only| only.as_ref().is_none_or(|only| *only == version)) {
+                failing.insert("Service/default/db".to_owned());
+            }
+            cluster.sync = (!is(&version, &["mute"])).then(|| Resync { version: version.clone(), request, failing });
+            cluster.running = cluster.pin.is_none().then_some(version);
+        }
+    }
+
+    /// One pass of a leader that knows nothing but what is stored.
+    pub fn lead(&mut self) {
+        let pools = self.pools();
+        for index in 0..self.policies.len() {
+            let before = self.policies.clone();
+            let fleet = Fleet { policies: &before, clusters: &self.clusters, pools: &pools };
+            let Plan { progress, steps } = plan(&before[index], fleet, self.clock);
+            self.policies[index].progress = serde_json::from_value(serde_json::to_value(&progress).unwrap()).unwrap();
+
+            let again = plan(&self.policies[index], Fleet { policies: &self.policies, ..fleet }, self.clock);
+            assert_eq!(again, Plan { progress, steps: Vec::new() }, "the plan did not settle after {steps:#?}");
+            self.check_moves(&before, &self.policies[index], &pools);
+            check_record(&self.policies[index].progress);
+            let seconds = self.clock.now.as_second();
+            self.log.extend(
+                steps.iter().map(|step| format!("{seconds:>4}s {} {}: {}", step.minor, step.kind, step.message)),
+            );
+        }
+    }
+
+    fn check_moves(&self, before: &[Policy], policy: &Policy, pools: &Pools) {
+        for cluster in &self.clusters {
+            let (old, new) = (choose(cluster, before, pools).unwrap(), choose(cluster, &self.policies, pools).unwrap());
+            let forged = Cluster { assigned: Some("v4@next".into()), ..cluster.clone() };
+            let gained = choose(&forged, &self.policies, pools).unwrap().version;
+            assert!(gained == new.version || Some(&gained) == cluster.running.as_ref(), "{cluster:?} gained {gained}");
+            if old.version == new.version || cluster.running.is_none() {
+                continue;
+            }
+            let what = format!("{} moved from {} to {}", cluster.name, old.version, new.version);
+            assert_eq!(new.policy.as_ref(), Some(&policy.name), "{what}");
+            assert!(pools.serve(&new.version), "{what}, which nothing serves");
+            let minor = cluster.minor.unwrap();
+            let was = governing(before, cluster).unwrap().progress.of(minor);
+            let origin = was.and_then(|rollout| rollout.assignment(&cluster.id)).map(|assignment| &assignment.from);
+            let first_on_trial = was.is_some_and(|was| was.completed.is_none() && was.version == old.version);
+            if origin == Some(&new.version) || first_on_trial && new.version == Version::default_for(minor) {
+                continue;
+            }
+            let entry = &policy.versions[&minor];
+            assert_eq!(new.version, entry.version, "{what}");
+            assert!(!entry.paused && !policy.strategy.as_ref().unwrap().paused, "{what} in a pause");
+            assert!(policy.progress.failure_of(minor, &new.version).is_none(), "{what}, which failed");
+            assert_ne!(cluster.mode, Mode::Suspended, "{what}");
+            if cluster.mode == Mode::Active {
+                let preflight = cluster.preflight.as_ref().unwrap();
+                assert_eq!(Some(&*preflight.request), was.unwrap().request(Stage::Preflight, &cluster.id), "{what}");
+                match preflight.outcome {
+                    PreflightOutcome::Harmless => {}
+                    PreflightOutcome::Destructive { .. } => assert!(entry.approve.is_some(), "{what} unapproved"),
+                    PreflightOutcome::Failed(_) => panic!("{what} without a plan"),
+                }
+            }
+        }
+    }
+}
+
+fn check_record(progress: &Progress) {
+    for rollout in &progress.minors {
+        let ids: Vec<_> = rollout.assignments.iter().flat_map(|assignment| &assignment.clusters).collect();
+        assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len(), "assigned twice: {rollout:#?}");
+        assert_eq!(rollout.is_active(), !matches!(rollout.phase, Phase::Complete | Phase::RolledBack), "{rollout:#?}");
+        assert_eq!(rollout.approval.is_some(), rollout.phase == Phase::AwaitingApproval, "{rollout:#?}");
+        assert!(!rollout.message.is_empty() && rollout.updated <= rollout.total, "{rollout:#?}");
+        assert!(rollout.batch.iter().all(|batch| batch.clusters.len() <= 250) && rollout.watched.len() <= 25);
+        assert!(progress.history.iter().filter(|past| past.kubernetes == rollout.kubernetes).count() <= 10);
+        assert!(rollout.proven == 0 || !is(&rollout.version, &["mute", "blind"]), "passed the gate: {rollout:#?}");
+    }
+}
