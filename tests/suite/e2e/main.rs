@@ -1,0 +1,3 @@
+//! The real operator against real API servers and simulated clouds, with one module for each topic.
+
+mod nodes;
