@@ -1,0 +1,200 @@
+//! Changing a resource: read it, edit that JSON, write it back under `If-Match`, and wait for the operation.
+
+use std::time::Duration;
+
+use cloudseed_cloud::{Method, Request, Response};
+use cloudseed_core::provider::{Call, CloudError, ErrorClass, Priority};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{Arm, Expand, Id, Json, Provisioning, error, successful};
+
+/// How often a write that lost a race is made again on a new read.
+const ATTEMPTS: u64 = 5;
+const OPERATION_DEADLINE: Duration = Duration::from_secs(600);
+/// How long someone else's operation on a shared resource is waited for.
+const OTHERS_DEADLINE: Duration = Duration::from_secs(30);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// What is to become of a resource as it was just read.
+pub enum Verdict {
+    Leave,
+    Put(Value),
+    Delete,
+}
+
+impl Verdict {
+    /// Writes the edited resource if it differs, or if its last write failed. `blank` stands in for an absent one.
+    pub fn edited(
+        current: Option<&Value>,
+        blank: Option<&Value>,
+        edit: impl FnOnce(&mut Value) -> Result<(), CloudError>,
+    ) -> Result<Self, CloudError> {
+        let Some(before) = current.or(blank) else { return Ok(Self::Leave) };
+        let mut after = before.clone();
+        edit(&mut after)?;
+        Ok(if after == *before && before.state() != Provisioning::Failed { Self::Leave } else { Self::Put(after) })
+    }
+}
+
+impl Arm {
+    /// Carries out what `decide` makes of the resource. That is asked again whenever another writer came first.
+    pub async fn change(
+        &self,
+        call: &Call,
+        id: &Id,
+        decide: impl Fn(Option<&Value>) -> Result<Verdict, CloudError>,
+    ) -> Result<(), CloudError> {
+        // Only who can log in as the principal may make its other clusters wait.
+        self.login.token(&self.http, call).await?;
+        let writer = self.subscription(id).writers.get(&id.root().as_str().to_lowercase(), Default::default);
+        let _turn = writer.lock().await;
+        let mut attempt = 1;
+        loop {
+            let current = self.read_at_rest(call, id).await?;
+            let url = self.url(id, Expand::Nothing)?;
+            let mut request = match decide(current.as_ref())? {
+                Verdict::Leave => return Ok(()),
+                Verdict::Put(body) => Request::new(Method::PUT, url).json(&writable(id, body)),
+                Verdict::Delete => Request::new(Method::DELETE, url),
+            };
+            if let Some(etag) = current.as_ref().map(|current| current.text("/etag")).filter(|etag| !etag.is_empty()) {
+                request = request.header("if-match", etag);
+            }
+            match self.write(call, id, request).await {
+                Err(error) if error.class == ErrorClass::Conflict && attempt < ATTEMPTS => {
+                    let pause = Duration::from_millis(fastrand::u64(50..150) * attempt * attempt);
+                    sleep(error.retry_after.unwrap_or(pause).min(SLOWEST_POLL)).await;
+                    attempt += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Applies all parts in one write. If ARM refuses that, halves are tried in turn until the parts at fault stand
+    /// alone. Returns the parts that were not written.
+    pub async fn change_parts<'p, P>(
+        &self,
+        call: &Call,
+        id: &Id,
+        blank: Option<&Value>,
+        parts: &'p [P],
+        apply: impl Fn(&mut Value, &[P]) -> Result<(), CloudError>,
+    ) -> Vec<(&'p P, CloudError)> {
+        let (mut untried, mut failed) = (Vec::from_iter((!parts.is_empty()).then_some(parts)), Vec::new());
+        while let Some(group) = untried.pop() {
+            match self.change(call, id, |current| Verdict::edited(current, blank, |body| apply(body, group))).await {
+                Ok(()) => {}
+                Err(error) if error.class == ErrorClass::Refused && group.len() > 1 => {
+                    let (older, newer) = group.split_at(group.len() / 2);
+                    untried.extend([newer, older]);
+                }
+                Err(error) => failed.extend(group.iter().map(|part| (part, error.clone()))),
+            }
+        }
+        failed
+    }
+
+    /// A write during another's operation would cancel that one. A machine is not waited for: it may be busy for long,
+    /// and would hold up the rest of its pool.
+    async fn read_at_rest(&self, call: &Call, id: &Id) -> Result<Option<Value>, CloudError> {
+        if id.is_compute() || id.is_in("networkInterfaces") {
+            return self.get(call, id, Expand::Nothing).await;
+        }
+        self.wait_for_rest(call, id, OTHERS_DEADLINE).await
+    }
+
+    async fn wait_for_rest(&self, call: &Call, id: &Id, patience: Duration) -> Result<Option<Value>, CloudError> {
+        let mut pace = Pace::within(patience);
+        loop {
+            let current = self.get(call, id, Expand::Nothing).await?;
+            if !matches!(current.as_ref().map(Json::state), Some(Provisioning::Updating | Provisioning::Deleting)) {
+                return Ok(current);
+            }
+            if !pace.wait(None).await {
+                let message = format!("an operation on {} is still running", id.name());
+                return Err(CloudError::new(ErrorClass::Conflict, message));
+            }
+        }
+    }
+
+    async fn write(&self, call: &Call, id: &Id, request: Request) -> Result<(), CloudError> {
+        let deletes = request.method == Method::DELETE;
+        let response = self.send(call, id, request).await?;
+        if deletes && error::is_absent(&response) {
+            return Ok(());
+        }
+        successful(&response)?;
+        let call = Call { priority: Priority::Work, ..call.clone() };
+        let link = response.header("azure-asyncoperation");
+        if let Some(url) = link.and_then(|link| self.own_link(link)) {
+            return self.follow(&call, id, url, &response).await;
+        }
+        let state = response.json::<Value>().unwrap_or_default().state();
+        if link.is_none() && response.status != 202 && state == Provisioning::Succeeded {
+            return Ok(());
+        }
+        // With no operation to ask, the resource itself tells how it ended.
+        match self.wait_for_rest(&call, id, OPERATION_DEADLINE).await?.as_ref().map(Json::state) {
+            Some(Provisioning::Failed) => Err(error::of_operation(id, &json!({"status": "Failed"}))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn follow(&self, call: &Call, id: &Id, url: url::Url, accepted: &Response) -> Result<(), CloudError> {
+        let (mut pace, mut asked_delay) = (Pace::within(OPERATION_DEADLINE), accepted.retry_after());
+        while pace.wait(asked_delay).await {
+            let polled = self.send(call, id, Request::new(Method::GET, url.clone())).await;
+            match polled.and_then(|response| Ok((successful(&response)?.json::<Value>()?, response.retry_after()))) {
+                Ok((body, delay)) => match body.text("/status").to_ascii_lowercase().as_str() {
+                    "succeeded" => return Ok(()),
+                    "failed" | "canceled" => return Err(error::of_operation(id, &body)),
+                    _ => asked_delay = delay,
+                },
+                Err(error) if matches!(error.class, ErrorClass::Unavailable | ErrorClass::Throttled) => {
+                    asked_delay = error.retry_after;
+                }
+                // The write itself was accepted, so this must not pass for its refusal.
+                Err(error) if error::is_local(&error) => {
+                    return Err(CloudError { class: ErrorClass::UnknownOutcome, ..error });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(CloudError::new(ErrorClass::UnknownOutcome, format!("the operation on {} has not ended", id.name())))
+    }
+}
+
+/// Compute merges what it is sent, and refuses some of what it returns, so it gets the network profile alone.
+fn writable(id: &Id, body: Value) -> Value {
+    if !id.is_compute() {
+        return body;
+    }
+    let mut partial = json!({});
+    let profiles = ["/properties/networkProfileConfiguration", "/properties/virtualMachineProfile/networkProfile"];
+    for path in ["/location", "/extendedLocation"].into_iter().chain(profiles) {
+        partial.set(path, body.at(path).clone());
+    }
+    partial
+}
+
+struct Pace {
+    delay: Duration,
+    deadline: Instant,
+}
+
+impl Pace {
+    fn within(patience: Duration) -> Self {
+        Self { delay: FIRST_POLL, deadline: Instant::now() + patience }
+    }
+
+    /// False once the time is up.
+    async fn wait(&mut self, asked: Option<Duration>) -> bool {
+        sleep(asked.map_or(self.delay, |asked| asked.clamp(FIRST_POLL, LONGEST_RETRY_AFTER))).await;
+        self.delay = (self.delay * 2).min(SLOWEST_POLL);
+        Instant::now() < self.deadline
+    }
+}

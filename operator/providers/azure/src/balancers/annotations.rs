@@ -1,0 +1,199 @@
+//! Every Service annotation, declared once for the parser and the reference.
+
+use std::{fmt::Write, net::IpAddr, ops::RangeInclusive};
+
+use cloudseed_core::{
+    finding::{Finding, reason},
+    model::Service,
+    text::clip,
+};
+
+use crate::arm::{is_name, starts_with};
+
+const PREFIX: &str = "service.beta.kubernetes.io/";
+
+pub struct Annotation {
+    /// Without the prefix. `port_N_` stands for each port of the Service.
+    pub key: &'static str,
+    value: &'static str,
+    default: &'static str,
+    effect: &'static str,
+}
+
+macro_rules! annotations {
+    ($($name:ident: $key:literal, $value:literal, $default:literal, $effect:literal;)*) => {
+        $(pub const $name: Annotation = Annotation { key: $key, value: $value, default: $default, effect: $effect };)*
+        const ALL: &[Annotation] = &[$($name),*];
+    };
+}
+
+annotations! {
+    INTERNAL: "azure-load-balancer-internal", "boolean", "`false`",
+        "Use the internal load balancer. Here `true` must be in lower case.";
+    SUBNET: "azure-load-balancer-internal-subnet", "name", "`subnetName`", "The subnet of an internal address.";
+    IPV4: "azure-load-balancer-ipv4", "IP", "`spec.loadBalancerIP`",
+        "Pin the address. A public one must exist as a public IP. Services that pin one address share it.";
+    IPV6: "azure-load-balancer-ipv6", "IP", "`spec.loadBalancerIP`", "The same for IPv6.";
+    PIP_NAME: "azure-pip-name", "name", "", "Use this existing public IP.";
+    PIP_NAME_IPV6: "azure-pip-name-ipv6", "name", "",
+        "The same for IPv6. An IPv6-only Service may use either annotation.";
+    PIP_GROUP: "azure-load-balancer-resource-group", "name", "`resourceGroup`",
+        "The resource group of the public IP. The load balancer stays where it is.";
+    PIP_PREFIX: "azure-pip-prefix-id", "resource ID", "", "Take the new public IP from this public IP prefix.";
+    PIP_PREFIX_IPV6: "azure-pip-prefix-id-ipv6", "resource ID", "",
+        "The same for IPv6. An IPv6-only Service may use either annotation.";
+    DNS_LABEL: "azure-dns-label-name", "DNS label", "as found", "The public IP's DNS label. Empty text removes it.";
+    PIP_TAGS: "azure-pip-tags", "`a=b,c=d`", "", "Tags for a public IP that cloudseed manages, over the config's.";
+    PIP_IP_TAGS: "azure-pip-ip-tags", "`type=value,…`", "as found",
+        "IP tags. A change replaces the address, unless the config sets `enableIPTagMutationForExistingPublicIP`.";
+    ADDITIONAL_IPS: "azure-additional-public-ips", "IPs", "",
+        "Further addresses for the status and the security group. They are not put on the load balancer.";
+    SOURCE_RANGES: "load-balancer-source-ranges", "CIDRs", "",
+        "Who may connect. It cannot be combined with `spec.loadBalancerSourceRanges`.";
+    ALLOWED_RANGES: "azure-allowed-ip-ranges", "CIDRs", "", "The same; the two add up.";
+    SERVICE_TAGS: "azure-allowed-service-tags", "service tags", "`Internet`, if public and without ranges",
+        "Service tags that may connect, beside any ranges.";
+    DENY_ALL: "azure-deny-all-except-load-balancer-source-ranges", "boolean", "`false`",
+        "Make the ranges bind callers inside the virtual network too, which Azure admits by default.";
+    NO_SECURITY_RULES: "azure-disable-load-balancer-nsg-rule", "boolean", "`false`",
+        "Keep this Service out of the security group.";
+    IDLE_TIMEOUT: "azure-load-balancer-tcp-idle-timeout", "4 to 100", "`4`", "Minutes until an idle flow is dropped.";
+    NO_TCP_RESET: "azure-load-balancer-disable-tcp-reset", "boolean", "`false`", "Drop idle flows without a reset.";
+    NO_FLOATING_IP: "azure-disable-load-balancer-floating-ip", "boolean", "`false`",
+        "Send to the node ports. The security group then names the Nodes' addresses and those ports.";
+    HA_PORTS: "azure-load-balancer-enable-high-availability-ports", "boolean", "`false`",
+        "One rule for all ports and protocols. Only for internal Services.";
+    PROBE_PROTOCOL: "azure-load-balancer-health-probe-protocol", "`tcp`, `http` or `https`", "`tcp`",
+        "The probe's protocol for ports without an `appProtocol`.";
+    PROBE_PATH: "azure-load-balancer-health-probe-request-path", "path", "`/`", "The path of HTTP and HTTPS probes.";
+    PROBE_INTERVAL: "azure-load-balancer-health-probe-interval", "5 or more", "`5`",
+        "Seconds between probes. Interval times count must be less than 120.";
+    PROBE_COUNT: "azure-load-balancer-health-probe-num-of-probe", "2 or more", "`2`",
+        "How many probes in a row change a Node's health.";
+    PORT_PROBE_PROTOCOL: "port_N_health-probe_protocol", "`tcp`, `http` or `https`", "`appProtocol`",
+        "The probe's protocol for port N.";
+    PORT_PROBE_PATH: "port_N_health-probe_request-path", "path", "the Service's", "The probe's path for port N.";
+    PORT_PROBE_INTERVAL: "port_N_health-probe_interval", "5 or more", "the Service's", "The interval for port N.";
+    PORT_PROBE_COUNT: "port_N_health-probe_num-of-probe", "2 or more", "the Service's", "The count for port N.";
+    PORT_PROBE_PORT: "port_N_health-probe_port", "port name or number", "its node port",
+        "Probe the node port of this port of the Service, or else this port of the Node. It beats the `Local` probe.";
+    PORT_NO_RULE: "port_N_no_lb_rule", "boolean", "`false`",
+        "No rule and no probe for port N. The security group still lists it.";
+    PORT_NO_PROBE: "port_N_no_probe_rule", "boolean", "`false`", "No probe for port N.";
+}
+
+/// The start of each key that is refused, and the feature behind it.
+const UNSUPPORTED: [(&str, &str); 3] = [
+    ("azure-pls-", "private link services"),
+    ("azure-load-balancer-configurations", "several load balancers of one kind"),
+    ("azure-load-balancer-mode", "Basic load balancers"),
+];
+/// Today's rules are always shared.
+const OBSOLETE: &str = "azure-shared-securityrule";
+
+/// The page `docs/azure-annotations.md`.
+pub fn annotation_reference() -> String {
+    let mut page = format!(
+        "# Azure Service annotations\n\n<!-- Written by hack/generate. -->\n\nEach key begins with `{PREFIX}`, and `N` \
+         is a port of the Service. Lists are comma-separated. A malformed value, or an unknown key that goes on with \
+         `azure-` or `port_`, is a finding, and leaves the Service's resources as they are.\n\n\
+         | Annotation | Value | Default | Effect |\n|---|---|---|---|\n"
+    );
+    for Annotation { key, value, default, effect } in ALL {
+        let _infallible = writeln!(page, "| `{key}` | {value} | {default} | {effect} |");
+    }
+    page.push_str("\n## Not supported\n\n| Annotation | Is for |\n|---|---|\n");
+    for (start, feature) in UNSUPPORTED {
+        let _infallible = writeln!(page, "| `{start}{}` | {feature} |", if start.ends_with('-') { "*" } else { "" });
+    }
+    page + &format!("\n`{OBSOLETE}` is accepted and has no effect.\n")
+}
+
+/// One Service's annotations. An error is the finding that refuses the Service.
+#[derive(Clone, Copy)]
+pub struct Annotations<'a> {
+    service: &'a Service,
+    port: u16,
+}
+
+impl<'a> Annotations<'a> {
+    pub fn of(service: &'a Service) -> Self {
+        Self { service, port: 0 }
+    }
+
+    pub fn for_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
+    /// A mistyped key could leave a Service public or open, so it is not passed over.
+    pub fn check_keys(self) -> Result<(), Finding> {
+        let no_link = self.service.annotation(&format!("{PREFIX}azure-pls-create")).is_some_and(|v| v == "false");
+        for key in self.service.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX)) {
+            let general = match key.strip_prefix("port_").and_then(|rest| rest.split_once('_')) {
+                Some((port, rest)) if port.parse::<u16>().is_ok_and(|number| number.to_string() == port) => {
+                    format!("port_N_{rest}")
+                }
+                _ => key.replace("port_N_", "port_?_"),
+            };
+            let is_ours = ["azure-", "port_", SOURCE_RANGES.key].iter().any(|start| starts_with(key, start));
+            let is_inert = key == OBSOLETE || (no_link && key.starts_with("azure-pls-"));
+            if !is_ours || is_inert || ALL.iter().any(|known| known.key == general) {
+                continue;
+            }
+            let problem = match UNSUPPORTED.iter().find(|(start, _)| key.starts_with(start)) {
+                Some((_, feature)) => format!("is for {feature}, which cloudseed does not support; remove it"),
+                None => "is unknown; correct its spelling or remove it".to_owned(),
+            };
+            let message = format!("annotation {PREFIX}{key} {problem}");
+            return Err(Finding::new(self.service.object(), reason::UNSUPPORTED_ANNOTATION, message));
+        }
+        Ok(())
+    }
+
+    fn key(self, annotation: &Annotation) -> String {
+        format!("{PREFIX}{}", annotation.key.replace("port_N_", &format!("port_{}_", self.port)))
+    }
+
+    /// Even if it is empty.
+    pub fn given(self, annotation: &Annotation) -> Option<&'a str> {
+        self.service.annotation(&self.key(annotation)).map(str::trim)
+    }
+
+    pub fn text(self, annotation: &Annotation) -> Option<&'a str> {
+        self.given(annotation).filter(|text| !text.is_empty())
+    }
+
+    pub fn invalid(self, annotation: &Annotation, remedy: impl std::fmt::Display) -> Finding {
+        let (key, value) = (self.key(annotation), clip(self.given(annotation).unwrap_or_default(), 100));
+        let message = format!("annotation {key} is {value:?}; {remedy}");
+        Finding::new(self.service.object(), reason::INVALID_ANNOTATION, message)
+    }
+
+    pub fn parsed<T>(
+        self,
+        annotation: &Annotation,
+        remedy: &str,
+        parse: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<Option<T>, Finding> {
+        self.text(annotation).map(|text| parse(text).ok_or_else(|| self.invalid(annotation, remedy))).transpose()
+    }
+
+    pub fn flag(self, annotation: &Annotation) -> Result<bool, Finding> {
+        let flag = self.parsed(annotation, "write true or false", |text| text.to_ascii_lowercase().parse().ok())?;
+        Ok(flag.unwrap_or_default())
+    }
+
+    pub fn number(self, annotation: &Annotation, range: RangeInclusive<u16>) -> Result<Option<u16>, Finding> {
+        let remedy = format!("write a whole number from {} to {}", range.start(), range.end());
+        self.parsed(annotation, &remedy, |text| text.parse().ok().filter(|number| range.contains(number)))
+    }
+
+    pub fn name(self, annotation: &Annotation) -> Result<Option<&'a str>, Finding> {
+        self.parsed(annotation, "write the bare name of the resource", |text| is_name(text).then_some(text))
+    }
+
+    pub fn ips(self, annotation: &Annotation) -> Result<Vec<IpAddr>, Finding> {
+        let parse = |text: &str| text.split(',').map(|ip| ip.trim().parse().ok()).collect();
+        Ok(self.parsed(annotation, "write IP addresses, separated by commas", parse)?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,189 @@
+//! The steps on a load balancer: one Service's frontends, probes and rules.
+
+use std::collections::BTreeSet;
+
+use cloudseed_core::{model::IpFamily, safety::Effect};
+
+use super::{
+    job::{Edit, Front, Goal, Job, Layout, Scene, Step},
+    names::{self, SHARED_PROBE, Side},
+};
+use crate::{
+    arm::{Name, name},
+    resources::{BalancerEdit, Frontend, Probe, Rule, Target},
+};
+
+/// The frontends that something still needs once every job is done.
+pub struct Kept(BTreeSet<(Side, Name)>);
+
+impl Kept {
+    pub fn new(scene: Scene, jobs: &[Job]) -> Self {
+        let mut kept = BTreeSet::new();
+        let movable: BTreeSet<_> = jobs
+            .iter()
+            .filter(|job| !job.is_refused())
+            .flat_map(|job| &job.rules)
+            .map(|(s, r)| (*s, &r.name))
+            .collect();
+        for (&side, balancer) in &scene.observed.balancers {
+            let fixed = balancer.rules.iter().filter(|rule| !movable.contains(&(side, &rule.name)));
+            let fixed = fixed.map(|rule| &rule.frontend).chain(balancer.other_uses.iter().map(|it| &it.frontend));
+            kept.extend(fixed.map(|frontend| (side, frontend.clone())));
+            for frontend in &balancer.frontends {
+                let is_users =
+                    names::uid_in(&frontend.name).is_none() && !jobs.iter().any(|j| j.names.owns(&frontend.name));
+                if is_users || jobs.iter().any(|job| job.is_refused() && job.holds(scene, side, frontend)) {
+                    kept.insert((side, frontend.name.clone()));
+                }
+            }
+        }
+        for layout in jobs.iter().filter_map(Job::layout) {
+            kept.extend(layout.fronts.iter().map(|front| (layout.spec.side, front.frontend.name.clone())));
+        }
+        Self(kept)
+    }
+
+    pub fn contains(&self, side: Side, frontend: &Frontend) -> bool {
+        self.0.contains(&(side, frontend.name.clone()))
+    }
+}
+
+pub fn steps(scene: Scene, job: &Job, kept: &Kept) -> Vec<Step> {
+    let mut steps = Vec::new();
+    if let Some(layout) = job.layout() {
+        additions(scene, job, layout, &mut steps);
+    }
+    for side in Side::BOTH {
+        let mut removals = removals(scene, job, side, kept);
+        // A Service that changes sides is served on the old one until the new one is ready.
+        if job.layout().is_some_and(|layout| layout.spec.side != side && layout.addresses().is_none()) {
+            removals.iter_mut().for_each(|step| step.edits.clear());
+        }
+        steps.append(&mut removals);
+    }
+    steps
+}
+
+fn additions(scene: Scene, job: &Job, layout: &Layout, steps: &mut Vec<Step>) {
+    let side = layout.spec.side;
+    let (balancer, id) = (scene.balancer(side), scene.balancer_id(side));
+    let edit = |edit| Edit::Balancer(side, edit);
+    for front in &layout.fronts {
+        let pool = names::pool(scene.cluster(), front.family);
+        if balancer.is_none_or(|balancer| balancer.pool(&pool).is_none()) {
+            steps.push(Step::harmless(format!("add pool {pool} to {}", id.name()), edit(BalancerEdit::AddPool(pool))));
+        }
+        if !front.in_place {
+            let action = format!("add frontend {} to {}", describe_frontend(&front.frontend), id.name());
+            let edits = [edit(BalancerEdit::SetFrontend(front.frontend.clone()))];
+            steps.push(Step { essential: true, ..Step::new(building(scene, job, layout, front), action, edits) });
+        }
+    }
+    let probes: Vec<&Probe> = layout.probes().filter(|probe| !scene.probes(side).contains(probe)).collect();
+    for probe in probes {
+        let action = format!("set probe {}", describe_probe(probe));
+        if steps.iter().all(|step| step.action != action) {
+            steps.push(Step::harmless(action, edit(BalancerEdit::SetProbe(probe.clone()))));
+        }
+    }
+    for rule in layout.rules().filter(|rule| !job.rules.contains(&(side, rule))) {
+        let old = job.rules.iter().find(|(its_side, old)| *its_side == side && old.name == rule.name);
+        let action = format!("{} rule {}", if old.is_some() { "change" } else { "add" }, describe_rule(rule));
+        let edits = [BalancerEdit::SetRule(rule.clone())].into_iter();
+        let unshared = old.and_then(|(_, old)| leave_shared_probe(old)).filter(|_| !uses_shared_probe(rule));
+        steps.push(Step::new(Effect::Harmless, action, edits.chain(unshared).map(edit)));
+    }
+}
+
+/// The effect of building a frontend, or its public IP.
+pub fn building(scene: Scene, job: &Job, layout: &Layout, front: &Front) -> Effect {
+    let of_family =
+        |ip: &std::net::IpAddr| IpFamily::of(*ip) == front.family && !layout.spec.additional_ips.contains(ip);
+    let held: Vec<_> =
+        job.frontends.iter().filter_map(|(_, it)| scene.observed.address(it)).filter(of_family).collect();
+    let published: Vec<_> = job.published().filter(of_family).collect();
+    // Any network has the same private addresses, so only a public one shows that this is the right place.
+    let is_restored = |ip| held.contains(&ip) || (published.contains(&ip) && layout.spec.side == Side::Public);
+    if front.address.is_some_and(is_restored) {
+        Effect::Harmless
+    } else if !held.is_empty() {
+        Effect::Readdress
+    } else if published.is_empty() && !job.frontends.is_empty() {
+        Effect::Harmless
+    } else {
+        Effect::Provision
+    }
+}
+
+fn removals(scene: Scene, job: &Job, side: Side, kept: &Kept) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let here = job.layout().filter(|layout| layout.spec.side == side);
+    let effect = match &job.goal {
+        Goal::Clear(effect) => *effect,
+        Goal::Serve(_) if here.is_none() => Effect::Readdress,
+        Goal::Serve(_) => Effect::Remove,
+        Goal::Refuse(_) => return steps,
+    };
+    let edit = |edit| Edit::Balancer(side, edit);
+    let wanted_rules = || here.iter().flat_map(|layout| layout.rules());
+    for (_, rule) in job.rules.iter().filter(|(its_side, _)| *its_side == side) {
+        if wanted_rules().all(|wanted| wanted.name != rule.name) {
+            let edits = [BalancerEdit::RemoveRule(rule.name.clone())].into_iter().chain(leave_shared_probe(rule));
+            let mut step = Step::new(effect, format!("remove rule {}", rule.name), edits.map(edit));
+            step.essential |= wanted_rules().any(|wanted| wanted.collides_with(rule));
+            steps.push(step);
+        }
+    }
+    for probe in scene.probes(side).iter().map(|probe| &probe.name).filter(|probe| job.names.owns(probe)) {
+        let is_borrowed = |rule: &Rule| rule.probe.as_ref() == Some(probe) && !job.names.owns(&rule.name);
+        let is_wanted = here.is_some_and(|layout| layout.probes().any(|wanted| wanted.name == *probe));
+        if !is_wanted && !scene.rules(side).iter().any(is_borrowed) {
+            steps.push(Step::new(
+                effect,
+                format!("remove probe {probe}"),
+                [edit(BalancerEdit::RemoveProbe(probe.clone()))],
+            ));
+        }
+    }
+    for frontend in scene.frontends(side).iter().filter(|it| !kept.contains(side, it) && job.holds(scene, side, it)) {
+        let address = scene.observed.address(frontend);
+        let is_renamed = here.is_some_and(|layout| layout.fronts.iter().any(|front| front.address == address));
+        let action = format!("remove frontend {}", describe_frontend(frontend));
+        let edits = [edit(BalancerEdit::RemoveFrontend(frontend.name.clone()))];
+        steps.push(Step { essential: true, ..Step::new(if is_renamed { effect } else { job.loss() }, action, edits) });
+    }
+    steps
+}
+
+fn uses_shared_probe(rule: &Rule) -> bool {
+    rule.probe.as_ref().is_some_and(|probe| *probe == SHARED_PROBE)
+}
+
+fn leave_shared_probe(rule: &Rule) -> Option<BalancerEdit> {
+    uses_shared_probe(rule).then(|| BalancerEdit::RemoveProbe(name(SHARED_PROBE)))
+}
+
+fn describe_frontend(Frontend { name, target }: &Frontend) -> String {
+    match target {
+        Target::Public(id) => format!("{name} (public IP {})", id.name()),
+        Target::Private { subnet, address: Some(address), .. } => format!("{name} ({address} in {})", subnet.name()),
+        Target::Private { subnet, family, .. } => format!("{name} (a free {family:?} address in {})", subnet.name()),
+    }
+}
+
+fn describe_probe(Probe { name, protocol, port, path, interval, threshold }: &Probe) -> String {
+    format!("{name}: {protocol} {port}{path}, {threshold} times {interval} s")
+}
+
+fn describe_rule(rule: &Rule) -> String {
+    let Rule { name, protocol, frontend_port, backend_port, idle_minutes, .. } = rule;
+    let traits = [
+        (rule.floating_ip, ", floating IP"),
+        (rule.tcp_reset, ", TCP reset"),
+        (rule.disable_snat, ", no outbound SNAT"),
+        (rule.distribution != "Default", ", client affinity"),
+        (rule.probe.is_none(), ", no probe"),
+    ];
+    let traits: String = traits.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
+    format!("{name}: {protocol} {frontend_port} to {backend_port}, idle {idle_minutes} min{traits}")
+}

@@ -1,0 +1,310 @@
+//! One round's writes, in an order that leaves nothing behind when one fails.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudseed_core::provider::{Call, CloudError, ErrorClass, Failure};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::{job::Edit, names::Side};
+use crate::{
+    Cluster,
+    account::View,
+    arm::{Id, Json, Name, Verdict, is_local},
+    resources::{
+        AddressEdit, Balancer, BalancerEdit, MembershipEdit, PublicIp, PublicIpEdit, Release, SecurityEdit, Target,
+    },
+    tags,
+};
+
+/// How many resources are written at once.
+const CONCURRENCY: usize = 16;
+
+/// One Service's edits to one resource, which are made together or not at all.
+#[derive(Debug)]
+struct Part<E> {
+    /// Its UID, or None for upkeep.
+    service: Option<String>,
+    edits: Vec<E>,
+}
+
+#[derive(Debug)]
+pub struct Demolition {
+    /// The load balancer stays if it has gained any other.
+    pub frontends: Vec<Name>,
+    pub leaves: BTreeMap<Id, Vec<MembershipEdit>>,
+    pub services: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    cluster: String,
+    creations: Vec<(Option<String>, Id, Value)>,
+    public_ips: BTreeMap<Id, Vec<Part<PublicIpEdit>>>,
+    security: Vec<Part<SecurityEdit>>,
+    balancers: BTreeMap<Side, Vec<Part<BalancerEdit>>>,
+    /// By pool.
+    pub addresses: BTreeMap<Id, Vec<AddressEdit>>,
+    /// By NIC, instance or scale set.
+    pub memberships: BTreeMap<Id, Vec<MembershipEdit>>,
+    demolitions: BTreeMap<Side, Demolition>,
+    releases: Vec<(Option<String>, Id, Release)>,
+}
+
+impl Batch {
+    pub fn new(cluster: &str) -> Self {
+        Self { cluster: cluster.to_owned(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let lists = self.creations.len() + self.security.len() + self.releases.len();
+        let maps = self.public_ips.len() + self.balancers.len() + self.addresses.len() + self.memberships.len();
+        lists + maps + self.demolitions.len() == 0
+    }
+
+    pub fn add(&mut self, service: Option<&str>, edits: Vec<Edit>) {
+        fn push<E>(parts: &mut Vec<Part<E>>, service: Option<String>, edit: E) {
+            match parts.last_mut().filter(|part| part.service == service) {
+                Some(part) => part.edits.push(edit),
+                None => parts.push(Part { service, edits: vec![edit] }),
+            }
+        }
+        for edit in edits {
+            let service = service.map(str::to_owned);
+            match edit {
+                Edit::CreatePublicIp(id, body) => self.creations.push((service, id, body)),
+                Edit::PublicIp(id, edit) => push(self.public_ips.entry(id).or_default(), service, edit),
+                Edit::Release(id, release) => self.releases.push((service, id, release)),
+                Edit::Security(edit) => push(&mut self.security, service, edit),
+                Edit::Balancer(side, edit) => push(self.balancers.entry(side).or_default(), service, edit),
+            }
+        }
+    }
+
+    pub fn removes_frontend(&self, side: Side, frontend: &Name) -> bool {
+        let mut edits = self.balancers.get(&side).into_iter().flatten().flat_map(|part| &part.edits);
+        edits.any(|edit| matches!(edit, BalancerEdit::RemoveFrontend(name) if name == frontend))
+    }
+
+    /// Deletes a load balancer in place of the edits that would empty it.
+    pub fn demolish(&mut self, side: Side, service: &str, mut demolition: Demolition) {
+        let emptying = self.balancers.remove(&side).into_iter().flatten().filter_map(|part| part.service);
+        demolition.services.extend(emptying.chain([service.to_owned()]));
+        self.demolitions.insert(side, demolition);
+    }
+}
+
+/// Runs a batch. Once a write that a Service's later ones depend on has failed, those are left out.
+pub struct Run<'a> {
+    cluster: &'a Cluster,
+    call: &'a Call,
+    failures: Vec<Failure>,
+    halted: BTreeSet<String>,
+}
+
+impl<'a> Run<'a> {
+    pub async fn batch(cluster: &'a Cluster, call: &'a Call, mut batch: Batch) -> Vec<Failure> {
+        let mut run = Self { cluster, call, failures: Vec::new(), halted: BTreeSet::new() };
+        let created = run.create_public_ips(batch.creations).await;
+        run.edit_public_ips(batch.public_ips).await;
+        // Before the frontends, whose addresses are what tells which entries are ours.
+        run.edit_security_group(batch.security).await;
+        for (side, parts) in batch.balancers {
+            for pool in run.edit_balancer(&side.balancer(&cluster.config, &batch.cluster), parts).await {
+                batch.addresses.remove(&pool);
+                let joins_it = |edit: &MembershipEdit| matches!(edit, MembershipEdit::Join(id, _) if *id == pool);
+                batch.memberships.values_mut().for_each(|edits| edits.retain(|edit| !joins_it(edit)));
+            }
+        }
+        run.take_back(created).await;
+        run.edit_addresses(batch.addresses).await;
+        for error in run.edit_memberships(batch.memberships).await {
+            run.report(None, error);
+        }
+        for (side, demolition) in batch.demolitions {
+            run.demolish(&side.balancer(&cluster.config, &batch.cluster), demolition).await;
+        }
+        run.release(batch.releases).await;
+        run.failures
+    }
+
+    fn report(&mut self, service: Option<&String>, error: CloudError) {
+        let failure = Failure { service: service.cloned(), error };
+        if !self.failures.contains(&failure) {
+            self.failures.push(failure);
+        }
+    }
+
+    fn halt(&mut self, service: Option<&String>, error: CloudError) {
+        self.halted.extend(service.cloned());
+        self.report(service, error);
+    }
+
+    fn is_halted(&self, service: &Option<String>) -> bool {
+        service.as_ref().is_some_and(|service| self.halted.contains(service))
+    }
+
+    async fn zones(&self) -> Result<Vec<String>, CloudError> {
+        let Cluster { account, config, .. } = self.cluster;
+        account.zones(self.call, config.network_group.subscription(), &config.location).await
+    }
+
+    /// Returns those that it set out to create, each with its Service.
+    async fn create_public_ips(&mut self, creations: Vec<(Option<String>, Id, Value)>) -> Vec<(Option<String>, Id)> {
+        let this = &*self;
+        let results = concurrently(creations.into_iter().map(|(service, id, mut body)| async move {
+            let create = async {
+                body.set("/zones", Some(this.zones().await?).filter(|zones| !zones.is_empty()));
+                let decide = |found: Option<&Value>| Ok(found.map_or(Verdict::Put(body.clone()), |_| Verdict::Leave));
+                this.cluster.account.arm.change(this.call, &id, decide).await
+            };
+            (create.await, service, id)
+        }));
+        let mut created = Vec::new();
+        for (result, service, id) in results.await {
+            if let Err(error) = result {
+                self.halt(service.as_ref(), error.during("creating the public IP"));
+            }
+            created.push((service, id));
+        }
+        created
+    }
+
+    /// A Service that Azure refuses may stay refused for long, and should hold no address or quota meanwhile.
+    async fn take_back(&mut self, mut created: Vec<(Option<String>, Id)>) {
+        let is_refused = |service| self.failures.iter().any(|it| it.service == service && is_local(&it.error));
+        created.retain(|(service, _)| is_refused(service.clone()));
+        let (arm, call) = (&self.cluster.account.arm, self.call);
+        let results = concurrently(created.into_iter().map(|(service, id)| async move {
+            let is_unused = |ip: &&Value| PublicIp::read(ip).user.is_none();
+            let decide = |ip: Option<&Value>| Ok(ip.filter(is_unused).map_or(Verdict::Leave, |_| Verdict::Delete));
+            (arm.change(call, &id, decide).await, service)
+        }));
+        for (result, service) in results.await {
+            result.unwrap_or_else(|error| self.report(service.as_ref(), error.during("deleting the unused public IP")));
+        }
+    }
+
+    async fn edit_public_ips(&mut self, public_ips: BTreeMap<Id, Vec<Part<PublicIpEdit>>>) {
+        let (arm, call) = (&self.cluster.account.arm, self.call);
+        let apply = |ip: &mut Value, parts: &[Part<PublicIpEdit>]| {
+            parts.iter().flat_map(|part| &part.edits).for_each(|edit| edit.apply(ip));
+            Ok(())
+        };
+        let results = concurrently(public_ips.iter().map(|(id, parts)| arm.change_parts(call, id, None, parts, apply)));
+        for (part, error) in results.await.into_iter().flatten() {
+            self.report(part.service.as_ref(), error.during("updating the public IP"));
+        }
+    }
+
+    async fn edit_security_group(&mut self, mut parts: Vec<Part<SecurityEdit>>) {
+        let Cluster { account, config, .. } = self.cluster;
+        let Some(id) = &config.security_group else { return };
+        parts.retain(|part| !self.is_halted(&part.service));
+        let apply = |group: &mut Value, parts: &[Part<SecurityEdit>]| {
+            parts.iter().flat_map(|part| &part.edits).try_for_each(|edit| edit.apply(group))
+        };
+        for (part, error) in account.arm.change_parts(self.call, id, None, &parts, apply).await {
+            self.halt(part.service.as_ref(), error.during("updating the security group"));
+        }
+    }
+
+    /// Returns the pools that were to be added and are not there.
+    async fn edit_balancer(&mut self, id: &Id, mut parts: Vec<Part<BalancerEdit>>) -> BTreeSet<Id> {
+        let Cluster { account, config, .. } = self.cluster;
+        let pools_of = |part: &Part<BalancerEdit>| {
+            let added =
+                part.edits.iter().filter_map(|it| if let BalancerEdit::AddPool(pool) = it { Some(pool) } else { None });
+            Vec::from_iter(added.map(|pool| id.child("backendAddressPools", pool)))
+        };
+        let mut missing: BTreeSet<Id> = parts.iter().flat_map(pools_of).collect();
+        let needs_zones = |part: &&Part<BalancerEdit>| {
+            let is_private = |target: &Target| matches!(target, Target::Private { .. });
+            part.edits.iter().any(|edit| matches!(edit, BalancerEdit::SetFrontend(it) if is_private(&it.target)))
+        };
+        let zones = if parts.iter().any(|part| needs_zones(&part)) { self.zones().await } else { Ok(Vec::new()) };
+        let zones = zones.unwrap_or_else(|error| {
+            parts.iter().filter(needs_zones).for_each(|part| self.halt(part.service.as_ref(), error.clone()));
+            Vec::new()
+        });
+        parts.retain(|part| !self.is_halted(&part.service));
+        let mut blank = json!({"location": config.location, "sku": {"name": "Standard"}});
+        config.tags.edit(&tags::Tags::new()).inspect(|edit| edit.apply(&mut blank));
+        let apply = |balancer: &mut Value, parts: &[Part<BalancerEdit>]| {
+            BalancerEdit::apply_all(parts.iter().flat_map(|part| &part.edits), id, &zones, balancer);
+            Ok(())
+        };
+        let blank = (!missing.is_empty()).then_some(&blank);
+        for (part, error) in account.arm.change_parts(self.call, id, blank, &parts, apply).await {
+            self.halt(part.service.as_ref(), error.during("updating the load balancer"));
+        }
+        for pool in parts.iter().filter(|part| !self.is_halted(&part.service)).flat_map(pools_of) {
+            missing.remove(&pool);
+        }
+        missing
+    }
+
+    async fn edit_addresses(&mut self, pools: BTreeMap<Id, Vec<AddressEdit>>) {
+        let apply = |pool: &mut Value, edits: &[AddressEdit]| {
+            edits.iter().for_each(|edit| edit.apply(pool));
+            Ok(())
+        };
+        for (pool, edits) in &pools {
+            for (_, error) in self.cluster.account.arm.change_parts(self.call, pool, None, edits, apply).await {
+                self.report(None, error.during("updating the pool"));
+            }
+        }
+    }
+
+    async fn edit_memberships(&self, holders: BTreeMap<Id, Vec<MembershipEdit>>) -> Vec<CloudError> {
+        let (arm, call) = (&self.cluster.account.arm, self.call);
+        let apply = |holder: &mut Value, edits: &[MembershipEdit]| {
+            edits.iter().for_each(|edit| edit.apply(holder));
+            Ok(())
+        };
+        // A set's model goes first, so that an instance which appears meanwhile is right from the start.
+        let (models, members): (Vec<_>, Vec<_>) =
+            holders.iter().partition(|(id, _)| id.is_compute() && id.root() == **id);
+        let mut errors = Vec::new();
+        for stage in [models, members] {
+            let results =
+                concurrently(stage.into_iter().map(|(id, edits)| arm.change_parts(call, id, None, edits, apply)));
+            errors.extend(results.await.into_iter().flatten().map(|(_, error)| error.during("updating a pool member")));
+        }
+        errors
+    }
+
+    async fn demolish(&mut self, id: &Id, Demolition { frontends, leaves, services }: Demolition) {
+        if !self.halted.is_disjoint(&services) {
+            self.halted.extend(services);
+            return;
+        }
+        let decide = |current: Option<&Value>| match current.map(Balancer::read) {
+            None => Ok(Verdict::Leave),
+            Some(balancer) if balancer.frontends.iter().all(|it| frontends.contains(&it.name)) => Ok(Verdict::Delete),
+            Some(_) => Err(CloudError::new(ErrorClass::Conflict, "it has gained a frontend")),
+        };
+        let result = match self.edit_memberships(leaves).await.into_iter().next() {
+            Some(error) => Err(error),
+            None => self.cluster.account.arm.change(self.call, id, decide).await,
+        };
+        if let Err(error) = result.map_err(|error| error.during("deleting the load balancer")) {
+            services.iter().for_each(|service| self.halt(Some(service), error.clone()));
+        }
+    }
+
+    async fn release(&mut self, mut releases: Vec<(Option<String>, Id, Release)>) {
+        releases.retain(|(service, ..)| !self.is_halted(service));
+        let (arm, call) = (&self.cluster.account.arm, self.call);
+        let results = concurrently(releases.into_iter().map(|(service, id, release)| async move {
+            (arm.change(call, &id, |current| release.decide(current)).await, service)
+        }));
+        for (result, service) in results.await {
+            result.unwrap_or_else(|error| self.report(service.as_ref(), error.during("releasing the public IP")));
+        }
+    }
+}
+
+fn concurrently<F: Future>(work: impl IntoIterator<Item = F>) -> impl Future<Output = Vec<F::Output>> {
+    stream::iter(Vec::from_iter(work)).buffer_unordered(CONCURRENCY).collect()
+}

@@ -1,0 +1,193 @@
+//! One Service's share of a plan.
+
+use std::net::IpAddr;
+
+use cloudseed_core::{
+    finding::Finding,
+    model::{IpFamily, Service},
+    provider::{BalancerInput, Demand},
+    safety::Effect,
+};
+use serde_json::Value;
+
+use super::{
+    names::{Names, Side},
+    observe::Observed,
+    spec::{self, Spec},
+};
+use crate::{
+    arm::{Id, Name, name},
+    config::Config,
+    resources::{Balancer, BalancerEdit, Frontend, Probe, PublicIpEdit, Release, Rule, SecurityEdit},
+};
+
+/// All that a plan is made from.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub config: &'a Config,
+    pub input: &'a BalancerInput,
+    pub observed: &'a Observed,
+}
+
+impl<'a> Scene<'a> {
+    pub fn cluster(self) -> &'a str {
+        &self.input.cluster.name
+    }
+
+    pub fn balancer_id(self, side: Side) -> Id {
+        side.balancer(self.config, self.cluster())
+    }
+
+    pub fn balancer(self, side: Side) -> Option<&'a Balancer> {
+        self.observed.balancer(side)
+    }
+
+    pub fn frontends(self, side: Side) -> &'a [Frontend] {
+        self.balancer(side).map_or(&[], |balancer| &balancer.frontends)
+    }
+
+    pub fn rules(self, side: Side) -> &'a [Rule] {
+        self.balancer(side).map_or(&[], |balancer| &balancer.rules)
+    }
+
+    pub fn probes(self, side: Side) -> &'a [Probe] {
+        self.balancer(side).map_or(&[], |balancer| &balancer.probes)
+    }
+}
+
+pub struct Job<'a> {
+    pub service: &'a Service,
+    pub wanted: bool,
+    pub names: Names,
+    /// The frontends that are named after it or carry its rules.
+    pub frontends: Vec<(Side, &'a Frontend)>,
+    /// The rules that are named after it.
+    pub rules: Vec<(Side, &'a Rule)>,
+    pub goal: Goal,
+}
+
+pub enum Goal {
+    Serve(Box<Layout>),
+    /// All that it has goes, with this effect: it is leaving, or its public IP has to be made anew.
+    Clear(Effect),
+    /// All that it has stays as found.
+    Refuse(Finding),
+}
+
+/// A Service's spec, fitted to the cloud and to the other Services.
+pub struct Layout {
+    pub spec: Spec,
+    /// One for each half of the spec.
+    pub fronts: Vec<Front>,
+}
+
+pub struct Front {
+    pub family: IpFamily,
+    pub frontend: Frontend,
+    /// Whether the load balancer has it already.
+    pub in_place: bool,
+    /// None until Azure has chosen it.
+    pub address: Option<IpAddr>,
+}
+
+impl Layout {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.spec.halves.iter().flat_map(|half| &half.listeners.rules)
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = &Probe> {
+        self.spec.halves.iter().flat_map(|half| &half.listeners.probes)
+    }
+
+    pub fn front(&self, side: Side, frontend: &Name) -> Option<&Front> {
+        self.fronts.iter().find(|front| side == self.spec.side && front.frontend.name == *frontend)
+    }
+
+    pub fn uses_public_ip(&self, id: &Id) -> bool {
+        self.fronts.iter().any(|front| front.frontend.public_ip() == Some(id))
+    }
+
+    /// What its status should show, once every frontend is in place.
+    pub fn addresses(&self) -> Option<Vec<IpAddr>> {
+        let own = self.fronts.iter().map(|front| front.address.filter(|_| front.in_place));
+        let mut addresses: Vec<IpAddr> = own.collect::<Option<_>>()?;
+        for ip in &self.spec.additional_ips {
+            addresses.extend((!addresses.contains(ip)).then_some(*ip));
+        }
+        Some(addresses)
+    }
+}
+
+impl<'a> Job<'a> {
+    /// A job that clears the Service away, until it is given another goal.
+    pub fn new(scene: Scene<'a>, Demand { service, wanted, .. }: &'a Demand) -> Self {
+        let names = Names::new(service, None);
+        let rules = Side::BOTH.into_iter().flat_map(|side| scene.rules(side).iter().map(move |rule| (side, rule)));
+        Self {
+            service,
+            wanted: *wanted,
+            frontends: scene.observed.frontends_of(&names),
+            rules: rules.filter(|(_, rule)| names.owns(&rule.name)).collect(),
+            names,
+            goal: Goal::Clear(Effect::Remove),
+        }
+    }
+
+    pub fn layout(&self) -> Option<&Layout> {
+        if let Goal::Serve(layout) = &self.goal { Some(layout) } else { None }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.goal, Goal::Refuse(_))
+    }
+
+    /// How a public IP's tag names the Service.
+    pub fn tag_name(&self) -> Name {
+        name(format!("{}/{}", self.service.namespace, self.service.name))
+    }
+
+    pub fn published(&self) -> impl Iterator<Item = IpAddr> {
+        self.service.published().filter_map(|text| text.parse().ok())
+    }
+
+    /// Whether the frontend is the Service's own, or one that it pins.
+    pub fn holds(&self, scene: Scene, side: Side, frontend: &Frontend) -> bool {
+        self.frontends.contains(&(side, frontend))
+            || spec::pins(self.service, scene.observed.address(frontend), frontend.public_ip())
+    }
+
+    /// The effect of taking an address from it.
+    pub fn loss(&self) -> Effect {
+        if self.wanted { Effect::Readdress } else { Effect::Remove }
+    }
+}
+
+/// One line of a plan.
+pub struct Step {
+    pub effect: Effect,
+    pub action: String,
+    /// Empty if the step has to wait for a later round.
+    pub edits: Vec<Edit>,
+    /// Whether none of the Service's other steps makes sense without it.
+    pub essential: bool,
+}
+
+impl Step {
+    pub fn new(effect: Effect, action: String, edits: impl IntoIterator<Item = Edit>) -> Self {
+        let essential = matches!(effect, Effect::Provision | Effect::Readdress);
+        Self { effect, action, edits: edits.into_iter().collect(), essential }
+    }
+
+    pub fn harmless(action: String, edit: Edit) -> Self {
+        Self::new(Effect::Harmless, action, [edit])
+    }
+}
+
+pub enum Edit {
+    /// With its whole body but the zones.
+    CreatePublicIp(Id, Value),
+    PublicIp(Id, PublicIpEdit),
+    Release(Id, Release),
+    Security(SecurityEdit),
+    Balancer(Side, BalancerEdit),
+}

@@ -1,0 +1,295 @@
+//! Fitting a Service's spec to the cloud: which frontend it gets, and whether it can have that.
+
+use std::net::IpAddr;
+
+use cloudseed_core::{
+    finding::{Finding, reason},
+    model::IpFamily,
+    provider::Demand,
+    safety::Effect,
+};
+
+use super::{
+    job::{Front, Goal, Job, Layout, Scene},
+    names::Side,
+    no_security_group,
+    spec::{Spec, Wish, invalid},
+};
+use crate::{
+    arm::Id,
+    reason::RESOURCE_MISSING,
+    resources::{Frontend, PublicIp, Target},
+};
+
+/// One job for each demand. Where two Services want what only one can have, the older gets it.
+pub fn jobs(scene: Scene<'_>) -> Vec<Job<'_>> {
+    let mut jobs: Vec<Job> = Vec::new();
+    for demand in &scene.input.demands {
+        let mut job = Job::new(scene, demand);
+        job.goal = Fitting { scene, job: &job, earlier: &jobs }.goal(demand).unwrap_or_else(Goal::Refuse);
+        jobs.push(job);
+    }
+    jobs
+}
+
+struct Fitting<'a> {
+    scene: Scene<'a>,
+    job: &'a Job<'a>,
+    earlier: &'a [Job<'a>],
+}
+
+impl Fitting<'_> {
+    fn goal(&self, demand: &Demand) -> Result<Goal, Finding> {
+        let Self { scene, job, .. } = self;
+        let spec = demand.wanted.then(|| Spec::parse(job.service, scene.config, scene.cluster())).transpose()?;
+        if let Some(error) = scene.observed.unreadable.get(&job.service.uid) {
+            let reason = if demand.wanted { reason::SYNC_FAILED } else { reason::DELETE_FAILED };
+            return Err(self.finding(reason, error.message.clone()));
+        }
+        for side in job.frontends.iter().map(|(side, _)| *side).chain(spec.as_ref().map(|spec| spec.side)) {
+            if scene.balancer(side).is_some_and(|balancer| !balancer.standard) {
+                let name = scene.balancer_id(side).name().to_owned();
+                return Err(self.not_ours(format!("load balancer {name} is Basic; upgrade it to Standard")));
+            }
+        }
+        let Some(mut spec) = spec else { return Ok(Goal::Clear(Effect::Remove)) };
+        let needs_rules = spec.halves.iter().any(|half| !spec.access(half.family).is_empty());
+        if needs_rules && scene.observed.security_group.is_none() {
+            return Err(self.finding(RESOURCE_MISSING, no_security_group(scene.config)));
+        }
+        if self.must_recreate(&spec)? {
+            return Ok(Goal::Clear(Effect::Readdress));
+        }
+        let fronts = spec.halves.iter().map(|half| self.front(&spec, half.family, &half.wish));
+        let fronts: Vec<Front> = fronts.collect::<Result<_, _>>()?;
+        for (half, front) in spec.halves.iter_mut().zip(&fronts) {
+            half.listeners.rules.iter_mut().for_each(|rule| rule.frontend = front.frontend.name.clone());
+        }
+        let layout = Layout { spec, fronts };
+        self.check_ports(&layout)?;
+        Ok(Goal::Serve(Box::new(layout)))
+    }
+
+    fn finding(&self, reason: &'static str, message: String) -> Finding {
+        Finding::new(self.job.service.object(), reason, message)
+    }
+
+    fn not_ours(&self, message: String) -> Finding {
+        self.finding(reason::BALANCER_NOT_OURS, message)
+    }
+
+    fn earlier_layouts(&self, side: Side) -> impl Iterator<Item = (&Job<'_>, &Layout)> {
+        self.earlier.iter().filter_map(|job| Some((job, job.layout()?))).filter(move |(_, it)| it.spec.side == side)
+    }
+
+    /// A public IP's IP tags are set for life, unless the subscription allows otherwise.
+    fn must_recreate(&self, spec: &Spec) -> Result<bool, Finding> {
+        let Some(wanted) = spec.ip_tags.as_ref().filter(|_| !self.scene.config.mutable_ip_tags) else {
+            return Ok(false);
+        };
+        for half in &spec.halves {
+            let Wish::Managed { id, .. } = &half.wish else { continue };
+            let ours = |ip: &&std::sync::Arc<PublicIp>| ip.is_managed_by(self.scene.cluster()) && ip.ip_tags != *wanted;
+            let Some(ip) = self.scene.observed.public_ips.get(id).filter(ours) else { continue };
+            let frontend = self.scene.frontends(Side::Public).iter().find(|it| it.public_ip() == Some(id));
+            let is_free = frontend.map_or(ip.user.is_none(), |frontend| !self.is_shared(Side::Public, frontend));
+            if !is_free || ip.services != [self.job.tag_name()] {
+                let remedy = "move them off it first, or restore azure-pip-ip-tags";
+                return Err(
+                    self.not_ours(format!("new IP tags need a new public IP, but others use {}; {remedy}", id.name()))
+                );
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Whether anything but this Service's rules uses it.
+    fn is_shared(&self, side: Side, frontend: &Frontend) -> bool {
+        let Some(balancer) = self.scene.balancer(side) else { return false };
+        balancer.rules.iter().any(|rule| rule.frontend == frontend.name && !self.job.names.owns(&rule.name))
+            || balancer.other_uses.iter().any(|other| other.frontend == frontend.name)
+    }
+
+    fn front(&self, spec: &Spec, family: IpFamily, wish: &Wish) -> Result<Front, Finding> {
+        let public_ips = &self.scene.observed.public_ips;
+        let missing = |what: String, id: &Id| {
+            let (group, remedy) =
+                (id.group_name().to_lowercase(), "create it, or set azure-load-balancer-resource-group");
+            self.finding(RESOURCE_MISSING, format!("resource group {group} has no public IP {what}; {remedy}"))
+        };
+        let id = match wish {
+            Wish::Private { subnet, subnet_chosen, address } => {
+                return self.private_front(spec, family, subnet, *subnet_chosen, *address);
+            }
+            Wish::Named(id) if public_ips.contains_key(id) => id,
+            Wish::Named(id) => return Err(missing(format!("named {}", id.name()), id)),
+            Wish::AtAddress { collection, address } => {
+                let mut there = public_ips.values().filter(|ip| ip.id.group() == collection.group());
+                let found = there.find(|ip| ip.address == Some(*address));
+                &found.ok_or_else(|| missing(format!("with address {address}"), collection))?.id
+            }
+            Wish::Managed { id, prefix } => self.managed_ip(family, id, prefix.is_some())?,
+        };
+        let ip = public_ips.get(id);
+        ip.map(|ip| self.check_public_ip(spec, family, ip)).transpose()?;
+        let target = Target::Public(id.clone());
+        let address = ip.and_then(|ip| ip.address);
+        match self.existing_or_planned(spec.side, |frontend| frontend.target == target) {
+            Some((frontend, in_place)) => Ok(Front { family, frontend, in_place, address }),
+            None => self.new_front(spec, family, target, address),
+        }
+    }
+
+    /// The IPv6 half of a Service that has become IPv6-only keeps its public IP.
+    fn managed_ip<'i>(&'i self, family: IpFamily, id: &'i Id, from_prefix: bool) -> Result<&'i Id, Finding> {
+        let Self { scene, job, .. } = self;
+        let second_half = Id::new(&format!("{id}-IPv6"));
+        if let Some(ip) =
+            scene.observed.public_ips.get(&second_half).filter(|_| family == IpFamily::IPv6 && !from_prefix)
+        {
+            return Ok(&ip.id);
+        }
+        let is_anothers = |ip: &&std::sync::Arc<PublicIp>| {
+            let is_ours = ip.is_managed_by(scene.cluster()) && ip.services.contains(&job.tag_name());
+            let is_cut_short = !id.name().contains(&job.service.default_balancer_name());
+            !is_ours && !ip.services.is_empty() && (is_cut_short || !ip.is_managed_by(scene.cluster()))
+        };
+        match scene.observed.public_ips.get(id).filter(is_anothers) {
+            Some(_) => Err(self.not_ours(format!("public IP {} is tagged as another's; pin an address", id.name()))),
+            None => Ok(id),
+        }
+    }
+
+    fn check_public_ip(&self, spec: &Spec, family: IpFamily, ip: &PublicIp) -> Result<(), Finding> {
+        let name = ip.id.name();
+        if let Some(user) = ip.user.as_ref().map(Id::root).filter(|user| *user != self.scene.balancer_id(Side::Public))
+        {
+            return Err(self.not_ours(format!("public IP {name} is in use by {}; detach it there", user.name())));
+        }
+        if !ip.standard {
+            return Err(self.not_ours(format!("public IP {name} is Basic; upgrade it to Standard")));
+        }
+        if ip.family != family {
+            let remedy = format!("pin an {family:?} address, or create the Service anew");
+            return Err(invalid(self.job.service, format!("public IP {name} is {:?}; {remedy}", ip.family)));
+        }
+        let Some(label) = &spec.dns_label else { return Ok(()) };
+        let disagrees = |other: &Layout| other.spec.dns_label.as_ref().is_some_and(|other| other != label);
+        let mut sharers = self.earlier_layouts(Side::Public).filter(|(_, other)| other.uses_public_ip(&ip.id));
+        let planned = sharers.find(|(_, other)| disagrees(other)).map(|(job, _)| job.tag_name());
+        let recorded = ip.dns_service().filter(|by| ip.dns_label != label && ip.services.contains(by));
+        match planned.or(recorded.filter(|by| *by != self.job.tag_name())) {
+            Some(other) => Err(self.finding(
+                reason::INVALID_ANNOTATION,
+                format!("Service {other} sets the DNS label of public IP {name}; remove azure-dns-label-name here"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn private_front(
+        &self,
+        spec: &Spec,
+        family: IpFamily,
+        subnet: &Id,
+        subnet_chosen: bool,
+        pinned: Option<IpAddr>,
+    ) -> Result<Front, Finding> {
+        let Self { scene, job, .. } = self;
+        let own_name = spec.names.frontend(family);
+        let fits = |frontend: &Frontend| {
+            let Target::Private { subnet: its_subnet, family: its_family, address } = &frontend.target else {
+                return false;
+            };
+            let is_own = frontend.name == own_name && *its_family == family && (!subnet_chosen || its_subnet == subnet);
+            if pinned.is_some() { *address == pinned } else { is_own }
+        };
+        if let Some((frontend, in_place)) = self.existing_or_planned(Side::Internal, fits) {
+            return Ok(Front { family, address: scene.observed.address(&frontend), frontend, in_place });
+        }
+        let (name, vnet) = (subnet.name(), subnet.root());
+        let ranges = &scene
+            .observed
+            .subnets
+            .get(subnet)
+            .ok_or_else(|| {
+                let message =
+                    format!("virtual network {} has no subnet {name}; create it, or name another", vnet.name());
+                self.finding(RESOURCE_MISSING, message)
+            })?
+            .ranges;
+        let in_subnet = |ip: &IpAddr| IpFamily::of(*ip) == family && ranges.iter().any(|range| range.contains(ip));
+        if ranges.iter().all(|range| IpFamily::of(range.addr()) != family) {
+            return Err(invalid(
+                job.service,
+                format!("subnet {name} has no {family:?} range; add one, or name another"),
+            ));
+        }
+        if let Some(ip) = pinned.filter(|ip| !in_subnet(ip)) {
+            let remedy = "pin another, or name its subnet in azure-load-balancer-internal-subnet";
+            return Err(invalid(job.service, format!("address {ip} is outside subnet {name}; {remedy}")));
+        }
+        // A frontend that is built again keeps its address, unless that stays with a frontend that others use.
+        let stays_elsewhere = |ip: &IpAddr| {
+            let holder = scene.frontends(Side::Internal).iter().find(|it| scene.observed.address(it) == Some(*ip));
+            holder
+                .is_some_and(|it| !job.frontends.contains(&(Side::Internal, it)) || self.is_shared(Side::Internal, it))
+        };
+        let former = job.frontends.iter().filter_map(|(_, it)| scene.observed.address(it)).chain(job.published());
+        let mut former = former.filter(|ip| in_subnet(ip) && !stays_elsewhere(ip) && !spec.additional_ips.contains(ip));
+        let address = pinned.or_else(|| former.next());
+        self.new_front(spec, family, Target::Private { subnet: subnet.clone(), family, address }, address)
+    }
+
+    /// A frontend that the load balancer has (true) or that an older Service is about to add.
+    fn existing_or_planned(&self, side: Side, fits: impl Fn(&Frontend) -> bool) -> Option<(Frontend, bool)> {
+        let planned = || self.earlier_layouts(side).flat_map(|(_, it)| &it.fronts).filter(|front| !front.in_place);
+        let is_redirected = |frontend: &Frontend| planned().any(|front| front.frontend.name == frontend.name);
+        let existing =
+            self.scene.frontends(side).iter().filter(|it| fits(it) && !is_redirected(it)).map(|it| (it, true));
+        let mut all = existing.chain(planned().map(|front| (&front.frontend, false)).filter(|(it, _)| fits(it)));
+        all.next().map(|(frontend, in_place)| (frontend.clone(), in_place))
+    }
+
+    fn new_front(
+        &self,
+        spec: &Spec,
+        family: IpFamily,
+        target: Target,
+        address: Option<IpAddr>,
+    ) -> Result<Front, Finding> {
+        let name = spec.names.frontend(family);
+        let replaced = self.scene.balancer(spec.side).and_then(|balancer| balancer.frontend(&name));
+        let is_claimed = || self.earlier_layouts(spec.side).any(|(_, other)| other.front(spec.side, &name).is_some());
+        if replaced.is_some_and(|frontend| self.is_shared(spec.side, frontend) || is_claimed()) {
+            let message = format!("the address cannot change while others use frontend {name}; move them off it first");
+            return Err(self.not_ours(message));
+        }
+        Ok(Front { family, frontend: Frontend { name, target }, in_place: false, address })
+    }
+
+    /// On a shared frontend, whoever has a port keeps it.
+    fn check_ports(&self, layout: &Layout) -> Result<(), Finding> {
+        let (side, names) = (layout.spec.side, &self.job.names);
+        let others = self.scene.balancer(side).into_iter().flat_map(|balancer| &balancer.other_uses);
+        for rule in layout.rules() {
+            let existing = self.scene.rules(side).iter().filter(|other| !names.owns(&other.name));
+            let mut rules = existing.chain(self.earlier_layouts(side).flat_map(|(_, other)| other.rules()));
+            let rival = rules.find(|other| rule.collides_with(other)).map(|other| &other.name).or_else(|| {
+                let mut nat = others.clone().filter_map(|other| Some((other, other.ports?)));
+                nat.find(|(it, ports)| rule.collides(&it.frontend, &it.protocol, *ports)).map(|(it, _)| &it.name)
+            });
+            let Some(rival) = rival else { continue };
+            let mut services = self.scene.input.demands.iter().map(|demand| &demand.service);
+            let owner = services.find(|service| super::names::Names::new(service, None).owns(rival));
+            let owner = owner.map_or_else(|| format!("rule {rival}"), |service| service.object().to_string());
+            let port = format!("{} port {}", rule.protocol, rule.frontend_port);
+            return Err(invalid(
+                self.job.service,
+                format!("{owner} has {port} of this address; use another port or address"),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,280 @@
+//! Reading all that the plan needs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use cloudseed_core::{
+    model::{Node, Service},
+    provider::{BalancerInput, Call, CloudError, Demand, ErrorClass, Lookup},
+};
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+use super::{
+    names::{Names, Side},
+    spec::{Spec, Wish, public_ip_collection},
+};
+use crate::{
+    Cluster,
+    account::Listing,
+    arm::{Id, Provisioning, is_local, is_name},
+    config::PoolType,
+    resources::{Balancer, Frontend, Nic, PublicIp, ScaleSet, SecurityGroup, Subnet, Target},
+};
+
+/// Far more than leave between two passes.
+const DEPARTED_LIMIT: usize = 5000;
+
+#[derive(Default)]
+pub struct Observed {
+    pub balancers: BTreeMap<Side, Arc<Balancer>>,
+    pub security_group: Option<Arc<SecurityGroup>>,
+    /// An IP that a Service or a frontend of its own names, and that is not here, does not exist.
+    pub public_ips: Listing<PublicIp>,
+    pub subnets: Listing<Subnet>,
+    /// By UID, the Services of which something may not be read.
+    pub unreadable: BTreeMap<String, CloudError>,
+    /// By Node name, for pools of NICs. The error completes "the Node ...".
+    pub backends: BTreeMap<String, Result<Backend, String>>,
+    pub scale_sets: Listing<ScaleSet>,
+    pub departed: Footprint,
+}
+
+/// Where a Node's membership of pools is written.
+pub struct Backend {
+    /// Its primary NIC, or the uniform instance itself.
+    pub holder: Id,
+    pub nic: Nic,
+    pub scale_set: Option<Id>,
+    /// A uniform instance that is stopped or being deleted takes no update.
+    pub inactive: bool,
+}
+
+/// What Nodes leave in pools and security rules.
+#[derive(Clone, Default)]
+pub struct Footprint {
+    pub holders: BTreeSet<Id>,
+    pub addresses: BTreeSet<IpAddr>,
+}
+
+/// A pool member without a Node may be a machine that is still booting, and that needs the pool to reach the Internet.
+/// Only having seen its Node tells the two apart.
+#[derive(Default)]
+pub struct SeenNodes(Mutex<Seen>);
+
+#[derive(Default)]
+struct Seen {
+    present: BTreeMap<String, Footprint>,
+    departed: Footprint,
+}
+
+impl SeenNodes {
+    /// What Nodes have left behind and is still in the cloud.
+    fn departed(&self, input: &BalancerInput, observed: &Observed) -> Footprint {
+        let Seen { present, departed } = &mut *self.0.lock();
+        let mut before = std::mem::take(present);
+        for node in input.nodes.all() {
+            let mut own = before.remove(&node.name).unwrap_or_default();
+            departed.addresses.append(&mut own.addresses);
+            own.addresses.extend(node.internal_ips());
+            own.holders.extend(observed.backends.get(&node.name).into_iter().flatten().map(|it| it.holder.clone()));
+            present.insert(node.name.clone(), own);
+        }
+        for mut gone in before.into_values() {
+            departed.holders.append(&mut gone.holders);
+            departed.addresses.append(&mut gone.addresses);
+        }
+        let pools = observed.balancers.values().flat_map(|balancer| &balancer.pools);
+        let mut members: BTreeSet<Id> = pools.flat_map(|pool| &pool.nics).map(holder_of).collect();
+        let rules = observed.security_group.iter().flat_map(|group| &group.rules);
+        let mut destinations: BTreeSet<IpAddr> = rules.flat_map(|rule| &rule.destinations).copied().collect();
+        for holder in present.values().flat_map(|own| &own.holders) {
+            members.remove(holder);
+        }
+        for address in present.values().flat_map(|own| &own.addresses) {
+            destinations.remove(address);
+        }
+        departed.holders = departed.holders.intersection(&members).take(DEPARTED_LIMIT).cloned().collect();
+        departed.addresses = departed.addresses.intersection(&destinations).take(DEPARTED_LIMIT).copied().collect();
+        departed.clone()
+    }
+}
+
+/// The NIC or the uniform instance on which an IP configuration's pools are written.
+pub fn holder_of(configuration: &Id) -> Id {
+    configuration.first(if configuration.in_scale_set() { 10 } else { 8 })
+}
+
+impl Observed {
+    pub fn balancer(&self, side: Side) -> Option<&Balancer> {
+        self.balancers.get(&side).map(Arc::as_ref)
+    }
+
+    pub fn public_ip(&self, frontend: &Frontend) -> Option<&PublicIp> {
+        self.public_ips.get(frontend.public_ip()?).map(Arc::as_ref)
+    }
+
+    pub fn address(&self, frontend: &Frontend) -> Option<IpAddr> {
+        match &frontend.target {
+            Target::Private { address, .. } => *address,
+            Target::Public(_) => self.public_ip(frontend)?.address,
+        }
+    }
+
+    /// The frontends that are named after the Service or carry its rules.
+    pub fn frontends_of(&self, names: &Names) -> Vec<(Side, &Frontend)> {
+        let mut found = Vec::new();
+        for (side, balancer) in &self.balancers {
+            let used: BTreeSet<_> =
+                balancer.rules.iter().filter(|r| names.owns(&r.name)).map(|r| &r.frontend).collect();
+            let own = balancer.frontends.iter().filter(|it| names.owns(&it.name) || used.contains(&it.name));
+            found.extend(own.map(|frontend| (*side, frontend)));
+        }
+        found
+    }
+}
+
+impl Cluster {
+    pub(super) async fn read_balancers(
+        &self,
+        call: &Call,
+        cluster: &str,
+    ) -> Result<BTreeMap<Side, Arc<Balancer>>, CloudError> {
+        if !is_name(cluster) {
+            let message = "clusterName cannot name an Azure resource; use up to 80 letters, digits, - _ and .";
+            return Err(CloudError::new(ErrorClass::Refused, message));
+        }
+        let mut balancers = BTreeMap::new();
+        for side in Side::BOTH {
+            let found = self.account.balancers.get(call, &side.balancer(&self.config, cluster)).await?;
+            balancers.extend(found.map(|balancer| (side, balancer)));
+        }
+        Ok(balancers)
+    }
+
+    pub(super) async fn observe_balancers(&self, call: &Call, input: &BalancerInput) -> Result<Observed, CloudError> {
+        let mut observed =
+            Observed { balancers: self.read_balancers(call, &input.cluster.name).await?, ..Observed::default() };
+        if let Some(id) = &self.config.security_group {
+            observed.security_group = self.account.security_groups.get(call, id).await?;
+        }
+        let mut listed = BTreeSet::new();
+        for demand in &input.demands {
+            if let Err(error) = self.read_for(call, demand, &input.cluster.name, &mut listed, &mut observed).await {
+                if !is_local(&error) {
+                    return Err(error);
+                }
+                observed.unreadable.insert(demand.service.uid.clone(), error);
+            }
+        }
+        let has_nics = observed.balancers.values().flat_map(|it| &it.pools).any(|pool| !pool.nics.is_empty());
+        if self.config.pool_type == PoolType::Nics || has_nics {
+            self.read_backends(call, input, &mut observed).await?;
+        }
+        observed.departed = self.seen_nodes.departed(input, &observed);
+        Ok(observed)
+    }
+
+    /// The public IPs and the subnet that one Service has or names.
+    async fn read_for(
+        &self,
+        call: &Call,
+        Demand { service, wanted, .. }: &Demand,
+        cluster: &str,
+        listed: &mut BTreeSet<Id>,
+        observed: &mut Observed,
+    ) -> Result<(), CloudError> {
+        let (names, collection) = (Names::new(service, None), public_ip_collection(service, &self.config));
+        let spec = wanted.then(|| Spec::parse(service, &self.config, cluster).ok()).flatten();
+        let frontends = observed.frontends_of(&names);
+        let mut named: Vec<Id> = frontends.iter().filter_map(|(_, it)| it.public_ip()).cloned().collect();
+        if !listed.contains(&collection) {
+            let listing = self.account.public_ips.list(call, &collection).await?;
+            observed
+                .public_ips
+                .extend(listing.iter().flat_map(|it| it.iter()).map(|(id, ip)| (id.clone(), ip.clone())));
+            listed.insert(collection.clone());
+        }
+        for half in spec.iter().flat_map(|spec| &spec.halves) {
+            match &half.wish {
+                Wish::Managed { id, .. } | Wish::Named(id) => named.push(id.clone()),
+                Wish::Private { subnet, .. } => {
+                    let found = self.account.subnets.get(call, subnet).await?;
+                    observed.subnets.extend(found.map(|found| (subnet.clone(), found)));
+                }
+                Wish::AtAddress { .. } => {}
+            }
+        }
+        if !wanted && named.is_empty() {
+            named.extend(possible_leftovers(service, &self.config, cluster, &collection));
+        }
+        named.retain(|id| !id.as_str().is_empty());
+        for id in named {
+            if !observed.public_ips.contains_key(&id) {
+                observed.public_ips.extend(self.account.public_ips.get(call, &id).await?.map(|ip| (id, ip)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_backends(
+        &self,
+        call: &Call,
+        input: &BalancerInput,
+        observed: &mut Observed,
+    ) -> Result<(), CloudError> {
+        let nodes: Vec<_> =
+            input.nodes.all().filter(|node| node.provider_id.is_some() || !node.uninitialized()).collect();
+        for (node, backend) in nodes.iter().zip(join_all(nodes.iter().map(|node| self.backend(call, node))).await) {
+            let unreadable =
+                |error| if is_local(&error) { Ok(Err(format!("cannot be read: {error}"))) } else { Err(error) };
+            observed.backends.insert(node.name.clone(), backend.or_else(unreadable)?);
+        }
+        // A set that has no Node may still name a pool, and so stand in the way of deleting its load balancer.
+        let mut groups: BTreeSet<Id> =
+            observed.backends.values().flatten().filter_map(|it| it.scale_set.as_ref()).map(Id::group).collect();
+        groups.extend(input.demands.iter().any(|demand| !demand.wanted).then(|| self.config.group.clone()));
+        for group in groups {
+            let sets = match self.account.scale_sets.list(call, &group.compute("virtualMachineScaleSets")).await {
+                Err(error) if error.class == ErrorClass::Forbidden && self.config.standard_vms => None,
+                sets => sets?,
+            };
+            observed.scale_sets.extend(sets.iter().flat_map(|it| it.iter()).map(|(id, set)| (id.clone(), set.clone())));
+        }
+        Ok(())
+    }
+
+    async fn backend(&self, call: &Call, node: &Node) -> Result<Result<Backend, String>, CloudError> {
+        let machine = match self.machine(call, node).await? {
+            Ok(machine) => machine,
+            Err(Lookup::NotListed(sought)) => return Ok(Err(format!("has no machine {sought}"))),
+            Err(Lookup::Undecided(why)) => return Ok(Err(format!("has no known machine: {why}"))),
+            Err(_) => return Ok(Err("has a providerID that is not Azure's, so its NIC is unknown".to_owned())),
+        };
+        let scale_set = machine.scale_set.clone();
+        if let Some(template) = machine.template.as_ref().filter(|_| machine.id.in_scale_set()) {
+            let inactive = machine.state == Provisioning::Deleting || machine.runtime.is_some_and(|it| it.shut_down);
+            return Ok(Ok(Backend { holder: machine.id.clone(), nic: template.clone(), scale_set, inactive }));
+        }
+        let nic = self.primary_nic(call, &machine).await?;
+        let backend =
+            nic.map(|nic| Backend { holder: nic.id.clone(), nic: Nic::clone(&nic), scale_set, inactive: false });
+        Ok(backend.ok_or_else(|| "has a machine without a NIC".to_owned()))
+    }
+}
+
+/// The public IPs that a Service without a frontend may have left, and that a listing could skip.
+fn possible_leftovers(
+    service: &Service,
+    config: &crate::config::Config,
+    cluster: &str,
+    collection: &Id,
+) -> BTreeSet<Id> {
+    let plain = Names::new(service, None).public_ip(cluster, None, cloudseed_core::model::IpFamily::IPv4);
+    let halves = Spec::parse(service, config, cluster).into_iter().flat_map(|spec| spec.halves);
+    let wished = halves.filter_map(|half| if let Wish::Managed { id, .. } = half.wish { Some(id) } else { None });
+    wished.chain([collection.join(&plain)]).collect()
+}

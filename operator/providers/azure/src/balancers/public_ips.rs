@@ -1,0 +1,144 @@
+//! The steps on one Service's public IPs.
+
+use cloudseed_core::safety::Effect;
+use serde_json::json;
+
+use super::{
+    children::{Kept, building},
+    job::{Edit, Front, Job, Layout, Scene, Step},
+    names::Side,
+    spec::{self, Wish},
+};
+use crate::{
+    arm::{Id, Json, Name, Provisioning, name, reference},
+    resources::{CLUSTER_TAG, DNS_TAG, PublicIp, PublicIpEdit, Release, SERVICE_TAG},
+    tags::{self, TagPolicy},
+};
+
+/// Creating and adjusting.
+pub fn provide(scene: Scene, job: &Job, jobs: &[Job]) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let Some(layout) = job.layout() else { return steps };
+    for (half, front) in layout.spec.halves.iter().zip(&layout.fronts) {
+        let Some(id) = front.frontend.public_ip() else { continue };
+        match (scene.observed.public_ips.get(id), &half.wish) {
+            (Some(ip), _) => adjust(scene, job, layout, ip, jobs, &mut steps),
+            (None, Wish::Managed { prefix, .. }) => steps.push(create(scene, job, layout, front, id, prefix.as_ref())),
+            (None, _) => {}
+        }
+    }
+    steps
+}
+
+fn create(scene: Scene, job: &Job, layout: &Layout, front: &Front, id: &Id, prefix: Option<&Id>) -> Step {
+    let mut body = json!({
+        "location": scene.config.location,
+        "sku": {"name": "Standard"},
+        "properties": {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": front.family},
+    });
+    body.set("/properties/publicIPPrefix", prefix.map(reference));
+    let mut tags = scene.config.tags.wanted.clone();
+    tags.extend(layout.spec.public_ip_tags.clone());
+    let ([service_key, _], [cluster_key, _]) = (SERVICE_TAG, CLUSTER_TAG);
+    tags.extend([(name(service_key), job.tag_name().to_string()), (name(cluster_key), scene.cluster().to_owned())]);
+    tags::write(&mut body, &tags);
+    let label = layout.spec.dns_label.clone().map(|label| PublicIpEdit::DnsLabel { label, by: Some(job.tag_name()) });
+    label
+        .into_iter()
+        .chain(layout.spec.ip_tags.clone().map(PublicIpEdit::IpTags))
+        .for_each(|edit| edit.apply(&mut body));
+    let action = format!("create public IP {}", id.name());
+    Step::new(building(scene, job, layout, front), action, [Edit::CreatePublicIp(id.clone(), body)])
+}
+
+fn adjust(scene: Scene, job: &Job, layout: &Layout, ip: &PublicIp, jobs: &[Job], steps: &mut Vec<Step>) {
+    let (subject, own) = (format!("public IP {}", ip.id.name()), job.tag_name());
+    let mut add = |action, edit| steps.push(Step::harmless(action, Edit::PublicIp(ip.id.clone(), edit)));
+    let is_managed = ip.is_managed_by(scene.cluster());
+    if ip.state == Provisioning::Failed {
+        add(format!("repair {subject}, whose last write failed"), PublicIpEdit::Repair);
+    }
+    if let Some(label) = &layout.spec.dns_label {
+        let lacks_record = is_managed && !label.is_empty() && ip.dns_service().is_none();
+        if ip.dns_label != label || lacks_record {
+            let edit = PublicIpEdit::DnsLabel { label: label.clone(), by: is_managed.then(|| own.clone()) };
+            add(format!("set the DNS label of {subject} to {label:?}"), edit);
+        }
+    }
+    if !is_managed {
+        return;
+    }
+    if !ip.services.contains(&own) {
+        add(format!("join the Services that share {subject}"), PublicIpEdit::AddService(own));
+    }
+    // The oldest sharer speaks for all, so that two wishes for one tag do not take turns.
+    let sharers = jobs.iter().filter_map(Job::layout).filter(|other| other.uses_public_ip(&ip.id));
+    let sharers: Vec<&Layout> = sharers.collect();
+    if !sharers.first().is_some_and(|oldest| std::ptr::eq(*oldest, layout)) {
+        return;
+    }
+    let mut policy: TagPolicy = scene.config.tags.clone();
+    policy.wanted.extend(sharers.iter().rev().flat_map(|sharer| sharer.spec.public_ip_tags.clone()));
+    if ip.services.len() > sharers.len() {
+        policy.kept_prefixes.clear();
+    } else if !policy.kept_prefixes.is_empty() {
+        policy.kept_prefixes.extend([SERVICE_TAG, CLUSTER_TAG, DNS_TAG].concat().into_iter().map(str::to_owned));
+    }
+    if let Some(edit) = policy.edit(&ip.tags) {
+        add(edit.describe(&subject), PublicIpEdit::Tags(edit));
+    }
+    let ip_tags = sharers.iter().find_map(|sharer| sharer.spec.ip_tags.as_ref());
+    if let Some(wanted) = ip_tags.filter(|wanted| scene.config.mutable_ip_tags && **wanted != ip.ip_tags) {
+        add(format!("set the IP tags of {subject}"), PublicIpEdit::IpTags(wanted.clone()));
+    }
+}
+
+/// The managed public IPs that are provably this Service's. Its name in the tag is not enough: most clusters have the
+/// same name, and so do many Services.
+pub fn owned<'a>(scene: Scene<'a>, job: &Job) -> impl Iterator<Item = &'a PublicIp> {
+    let (own, balancer) = (job.tag_name(), scene.balancer_id(Side::Public));
+    scene.observed.public_ips.values().map(AsRef::as_ref).filter(move |ip: &&PublicIp| {
+        let is_linked = || {
+            job.names.named_public_ip(scene.cluster(), &ip.id)
+                || job.frontends.iter().any(|(_, frontend)| frontend.public_ip() == Some(&ip.id))
+                || spec::pins(job.service, ip.address, Some(&ip.id))
+        };
+        ip.services.contains(&own)
+            && ip.is_managed_by(scene.cluster())
+            && ip.user.as_ref().is_none_or(|user| user.root() == balancer)
+            && is_linked()
+    })
+}
+
+/// Giving up the public IPs that it no longer uses.
+pub fn release(scene: Scene, job: &Job, jobs: &[Job], kept: &Kept) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let own = job.tag_name();
+    for ip in owned(scene, job).filter(|_| !job.is_refused()) {
+        let users: Vec<&Job> = jobs.iter().filter(|it| it.layout().is_some_and(|l| l.uses_public_ip(&ip.id))).collect();
+        if users.iter().any(|user| user.tag_name() == own) {
+            continue;
+        }
+        let frontend = scene.frontends(Side::Public).iter().find(|it| it.public_ip() == Some(&ip.id));
+        let is_redirected = |name| jobs.iter().filter_map(Job::layout).any(|l| l.front(Side::Public, name).is_some());
+        let stays_attached = frontend.is_some_and(|it| kept.contains(Side::Public, it) && !is_redirected(&it.name));
+        let others: Vec<Name> = ip.services.iter().filter(|other| **other != own).cloned().collect();
+        let job_of = |service: &Name| jobs.iter().find(|other| other.tag_name() == *service);
+        let is_needed = stays_attached || !users.is_empty() || others.iter().filter_map(job_of).any(Job::is_refused);
+        if is_needed && others.is_empty() && users.is_empty() {
+            continue;
+        }
+        let gone = others.iter().filter(|other| job_of(other).is_none()).cloned().collect();
+        let release = Release { service: own.clone(), delete_despite: (!is_needed).then_some(gone) };
+        let address = ip.address.map(|address| format!(" ({address})")).unwrap_or_default();
+        let (effect, verb) = match is_needed {
+            true => (if job.wanted { Effect::Harmless } else { Effect::Remove }, "stop sharing"),
+            false => (job.loss(), "delete"),
+        };
+        // A Service that changes sides keeps its public address until the internal one is ready.
+        let waits = job.layout().is_some_and(|it| it.spec.side == Side::Internal && it.addresses().is_none());
+        let edit = (!waits).then(|| Edit::Release(ip.id.clone(), release));
+        steps.push(Step::new(effect, format!("{verb} public IP {}{address}", ip.id.name()), edit));
+    }
+    steps
+}

@@ -1,0 +1,176 @@
+//! The rules and probes that a Service asks for.
+
+use cloudseed_core::{
+    finding::Finding,
+    model::{IpFamily, Port, Protocol, Service},
+};
+
+use super::{
+    annotations::{self as a, Annotation, Annotations},
+    names::{self, Names, SHARED_PROBE, Side},
+    spec::invalid,
+};
+use crate::{
+    arm::{Name, name},
+    config::Config,
+    resources::{Probe, Rule},
+};
+
+const PROBE_INTERVAL: u16 = 5;
+const PROBE_COUNT: u16 = 2;
+const PROBE_SPAN_LIMIT: u16 = 120;
+
+/// The rules name the Service's own frontend, until the planner finds that it shares another's.
+#[derive(Clone, Debug, Default)]
+pub struct Listeners {
+    pub rules: Vec<Rule>,
+    pub probes: Vec<Probe>,
+}
+
+impl Listeners {
+    fn add(&mut self, mut rule: Rule, probe: Option<Probe>) {
+        rule.probe = probe.as_ref().map(|probe| probe.name.clone());
+        self.rules.push(rule);
+        self.probes.extend(probe.filter(|probe| self.probes.iter().all(|known| known.name != probe.name)));
+    }
+}
+
+pub fn listeners(
+    service: &Service,
+    config: &Config,
+    cluster: &str,
+    names: &Names,
+    side: Side,
+    family: IpFamily,
+) -> Result<Listeners, Finding> {
+    let annotations = Annotations::of(service);
+    let internal = side == Side::Internal;
+    let floating_ip = !(internal && family == IpFamily::IPv6);
+    let all_ports = Rule {
+        name: Name::default(),
+        protocol: name("All"),
+        frontend: names.frontend(family),
+        frontend_port: 0,
+        pool: Some(names::pool(cluster, family)),
+        backend_port: 0,
+        probe: None,
+        floating_ip,
+        idle_minutes: annotations.number(&a::IDLE_TIMEOUT, 4..=100)?.unwrap_or(4),
+        tcp_reset: !annotations.flag(&a::NO_TCP_RESET)?,
+        distribution: name(if service.client_ip_affinity { "SourceIP" } else { "Default" }),
+        disable_snat: config.disable_outbound_snat,
+    };
+    let common = common_probe(service, config, names, family)?;
+    let mut listeners = Listeners::default();
+    if let (true, Some(first)) = (annotations.flag(&a::HA_PORTS)? && internal, service.ports.first()) {
+        let name = names.rule(first, family);
+        let probed = service.ports.iter().find(|port| port.protocol == Protocol::Tcp).filter(|_| common.is_none());
+        let probe = probed.map(|port| port_probe(service, port, &name)).transpose()?.or(common);
+        listeners.add(Rule { name, ..all_ports }, probe);
+        return Ok(listeners);
+    }
+    let floating_ip = floating_ip && !annotations.flag(&a::NO_FLOATING_IP)?;
+    for port in &service.ports {
+        let annotations = annotations.for_port(port.port);
+        if annotations.flag(&a::PORT_NO_RULE)? {
+            continue;
+        }
+        let protocol = match port.protocol {
+            _ if port.port == u16::MAX => {
+                return Err(invalid(service, "Azure balances ports up to 65534; use another"));
+            }
+            Protocol::Tcp => "Tcp",
+            Protocol::Udp => "Udp",
+            Protocol::Sctp if internal => "All",
+            Protocol::Sctp => return Err(invalid(service, "Azure balances SCTP only internally; make the Service so")),
+        };
+        let rule = Rule {
+            name: names.rule(port, family),
+            protocol: name(protocol),
+            frontend_port: port.port,
+            backend_port: if floating_ip { port.port } else { node_port(service, port)? },
+            floating_ip,
+            tcp_reset: all_ports.tcp_reset && port.protocol == Protocol::Tcp,
+            ..all_ports.clone()
+        };
+        let has_own_probe = port.protocol == Protocol::Tcp
+            && common
+                .as_ref()
+                .is_none_or(|it| it.name != SHARED_PROBE && annotations.text(&a::PORT_PROBE_PORT).is_some());
+        let probe = match annotations.flag(&a::PORT_NO_PROBE)? {
+            true => None,
+            false if has_own_probe => Some(port_probe(service, port, &rule.name)?),
+            false => common.clone(),
+        };
+        listeners.add(rule, probe);
+    }
+    Ok(listeners)
+}
+
+fn node_port(service: &Service, port: &Port) -> Result<u16, Finding> {
+    port.node_port.ok_or_else(|| {
+        let remedy = "set allocateLoadBalancerNodePorts to true";
+        invalid(service, format!("port {} has no node port for Azure to probe or send to; {remedy}", port.port))
+    })
+}
+
+/// The probe that stands for all ports: kube-proxy's for the Local policy, or the cluster's in shared mode.
+fn common_probe(service: &Service, config: &Config, names: &Names, family: IpFamily) -> Result<Option<Probe>, Finding> {
+    let http = |name, port, path: &str, (interval, threshold)| {
+        Some(Probe { name, protocol: self::name("Http"), port, path: path.to_owned(), interval, threshold })
+    };
+    Ok(match (service.local_traffic, service.health_check_node_port, &config.shared_probe) {
+        (true, Some(port), _) => {
+            let timing = timing(Annotations::of(service).for_port(port))?;
+            http(names.rule(&Port { port, ..Port::default() }, family), port, "/healthz", timing)
+        }
+        (false, _, Some((port, path))) => http(name(SHARED_PROBE), *port, path, (PROBE_INTERVAL, PROBE_COUNT)),
+        _ => None,
+    })
+}
+
+fn port_probe(service: &Service, port: &Port, rule: &Name) -> Result<Probe, Finding> {
+    let annotations = Annotations::of(service).for_port(port.port);
+    let known = |text: &str| ["Tcp", "Http", "Https"].into_iter().find(|known| known.eq_ignore_ascii_case(text));
+    let protocol_in = |key| annotations.parsed(key, "write tcp, http or https", known);
+    let of_application = port.app_protocol.as_deref().map(|text| known(text).unwrap_or("Tcp"));
+    let protocol = protocol_in(&a::PORT_PROBE_PROTOCOL)?.or(of_application).or(protocol_in(&a::PROBE_PROTOCOL)?);
+    let protocol = protocol.unwrap_or("Tcp");
+    let is_path = |text: &&str| text.len() <= 1024 && text.chars().all(|c| c.is_ascii_graphic());
+    let path_in = |key| annotations.parsed(key, "write a URL path without spaces", |text| Some(text).filter(is_path));
+    let path = path_in(&a::PORT_PROBE_PATH)?.or(path_in(&a::PROBE_PATH)?).unwrap_or("/");
+    let (interval, threshold) = timing(annotations)?;
+    Ok(Probe {
+        name: rule.clone(),
+        protocol: name(protocol),
+        port: probed_port(service, port, annotations)?,
+        path: if protocol == "Tcp" { String::new() } else { path.to_owned() },
+        interval,
+        threshold,
+    })
+}
+
+fn probed_port(service: &Service, port: &Port, annotations: Annotations) -> Result<u16, Finding> {
+    let Some(text) = annotations.text(&a::PORT_PROBE_PORT) else { return node_port(service, port) };
+    let number = text.parse().ok().filter(|number| *number != 0);
+    match service.ports.iter().find(|port| Some(port.port) == number || port.name.eq_ignore_ascii_case(text)) {
+        Some(port) => node_port(service, port),
+        None => number.ok_or_else(|| annotations.invalid(&a::PORT_PROBE_PORT, "write a port's name or a port number")),
+    }
+}
+
+/// The interval and the threshold.
+fn timing(annotations: Annotations) -> Result<(u16, u16), Finding> {
+    let read = |of_port: &'static Annotation, general: &'static Annotation, least: u16| {
+        let key = if annotations.text(of_port).is_some() { of_port } else { general };
+        annotations.number(key, least..=PROBE_SPAN_LIMIT).map(|number| (key, number.unwrap_or(least)))
+    };
+    let (interval_key, interval) = read(&a::PORT_PROBE_INTERVAL, &a::PROBE_INTERVAL, PROBE_INTERVAL)?;
+    let (count_key, count) = read(&a::PORT_PROBE_COUNT, &a::PROBE_COUNT, PROBE_COUNT)?;
+    if interval * count >= PROBE_SPAN_LIMIT {
+        let key = if interval > PROBE_INTERVAL { interval_key } else { count_key };
+        let remedy = format!("{count} probes {interval} s apart must take less than {PROBE_SPAN_LIMIT} s, so lower it");
+        return Err(annotations.invalid(key, remedy));
+    }
+    Ok((interval, count))
+}

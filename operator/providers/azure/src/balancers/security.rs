@@ -1,0 +1,197 @@
+//! The steps on the security group. Other clusters may share it, so only what is known to be ours is withdrawn.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use cloudseed_core::{model::IpFamily, safety::Effect, text::some_of};
+
+use super::{
+    job::{Edit, Goal, Job, Layout, Scene, Step},
+    names::Side,
+    pools, public_ips,
+};
+use crate::{
+    arm::Name,
+    resources::{Access, SecurityEdit, SecurityRule},
+};
+
+/// The steps of each job, in the jobs' order.
+pub fn steps(scene: Scene, jobs: &[Job]) -> Vec<Vec<Step>> {
+    let mut steps: Vec<Vec<Step>> = jobs.iter().map(|_| Vec::new()).collect();
+    let Some(group) = &scene.observed.security_group else { return steps };
+    let existing: BTreeMap<&Name, &SecurityRule> = group.rules.iter().map(|rule| (&rule.name, rule)).collect();
+    let mut wanted: BTreeMap<Name, BTreeSet<IpAddr>> = BTreeMap::new();
+    for (job, steps) in jobs.iter().zip(&mut steps) {
+        for (family, access, mut destinations) in job.layout().into_iter().flat_map(|it| entries(scene, it)) {
+            let rule = access.rule_name(family);
+            wanted.entry(rule.clone()).or_default().extend(&destinations);
+            if let Some(rule) = existing.get(&rule).filter(|rule| rule.access == *access) {
+                destinations.retain(|address| !rule.destinations.contains(address));
+            }
+            if !destinations.is_empty() {
+                let action = format!("{access} to {}", some_of(&destinations, 4));
+                let edit = SecurityEdit::Add { rule, access: access.clone(), destinations };
+                steps.push(Step::harmless(action, Edit::Security(edit)));
+            }
+        }
+        steps.extend(job.layout().into_iter().flat_map(announce));
+        steps.extend(group.rules.iter().filter_map(|rule| retire(job, rule)));
+    }
+    let claims: Vec<Claim> = jobs.iter().map(|job| Claim::new(scene, job)).collect();
+    let (nodes, fixed) = (node_addresses(scene), fixed_ports(scene, jobs));
+    for rule in group.rules.iter().filter(|rule| rule.is_shared()) {
+        let mut withdrawn: BTreeMap<usize, BTreeSet<IpAddr>> = BTreeMap::new();
+        for &address in rule.destinations.iter().filter(|it| wanted.get(&rule.name).is_none_or(|w| !w.contains(it))) {
+            if fixed.get(&address).is_some_and(|ports| !rule.access.allow || rule.access.lists_any(ports)) {
+                continue;
+            }
+            let ranks = claims.iter().map(|claim| claim.rank(&rule.access, address, nodes.contains(&address)));
+            let best = ranks.enumerate().filter_map(|(index, rank)| Some((rank?, index))).min();
+            if let Some((_, index)) = best.filter(|(rank, _)| *rank != Rank::Protects) {
+                withdrawn.entry(index).or_default().insert(address);
+            }
+        }
+        for (index, addresses) in withdrawn {
+            if let Some((job, steps)) = jobs.get(index).zip(steps.get_mut(index)) {
+                steps.extend(withdraw(job, rule, addresses, &nodes));
+            }
+        }
+    }
+    steps
+}
+
+/// Each rule that a Service needs, with the destinations that are known so far.
+fn entries<'a>(scene: Scene, layout: &'a Layout) -> Vec<(IpFamily, &'a Access, BTreeSet<IpAddr>)> {
+    let mut destinations: Vec<IpAddr> = layout.spec.additional_ips.clone();
+    for front in &layout.fronts {
+        match layout.spec.to_node_ports {
+            true => destinations.extend(pools::node_addresses(scene, layout.spec.side, front.family)),
+            false => destinations.extend(front.address.filter(|_| front.in_place)),
+        }
+    }
+    let of_family = |family| destinations.iter().copied().filter(|ip| IpFamily::of(*ip) == family).collect();
+    let families = [IpFamily::IPv4, IpFamily::IPv6].into_iter();
+    families
+        .flat_map(|family| layout.spec.access(family).iter().map(move |it| (family, it, of_family(family))))
+        .collect()
+}
+
+/// The rules that wait for their frontend.
+fn announce(layout: &Layout) -> impl Iterator<Item = Step> {
+    let waiting =
+        layout.fronts.iter().filter(|it| !layout.spec.to_node_ports && (!it.in_place || it.address.is_none()));
+    waiting.flat_map(|front| {
+        let action = |access| format!("{access} to the new {:?} address", front.family);
+        layout.spec.access(front.family).iter().map(move |access| Step::new(Effect::Harmless, action(access), []))
+    })
+}
+
+/// A rule from before 1.29 is named after its Service. It goes in the write that brings its replacement.
+fn retire(job: &Job, rule: &SecurityRule) -> Option<Step> {
+    (!job.is_refused() && job.names.owns(&rule.name)).then(|| {
+        let is_replaced = job.layout().is_none_or(|layout| layout.addresses().is_some());
+        let edit = is_replaced.then(|| Edit::Security(SecurityEdit::RemoveRule(rule.name.clone())));
+        Step::new(Effect::Remove, format!("remove security rule {}", rule.name), edit)
+    })
+}
+
+fn withdraw(job: &Job, rule: &SecurityRule, addresses: BTreeSet<IpAddr>, nodes: &BTreeSet<IpAddr>) -> Vec<Step> {
+    let is_former = |address: &IpAddr| {
+        let is_kept = |layout: &Layout| {
+            layout.fronts.iter().any(|front| front.address == Some(*address))
+                || layout.spec.additional_ips.contains(address)
+        };
+        job.wanted && !nodes.contains(address) && !job.layout().is_some_and(is_kept)
+    };
+    // A published address stays open until its successor is in place. The status remembers it until then.
+    let is_moving = job.layout().is_some_and(|layout| layout.addresses().is_none());
+    let (former, kept): (BTreeSet<_>, BTreeSet<_>) = addresses.into_iter().partition(is_former);
+    let parts = [(former, Effect::Readdress), (kept, Effect::Remove)].into_iter().filter(|(part, _)| !part.is_empty());
+    let steps = parts.map(|(destinations, effect)| {
+        let waits = is_moving && job.published().any(|address| destinations.contains(&address));
+        let action = format!("withdraw {} from the security rule to {}", some_of(&destinations, 4), rule.access);
+        let edit = SecurityEdit::Withdraw { rule: rule.name.clone(), destinations };
+        Step::new(effect, action, (!waits).then_some(Edit::Security(edit)))
+    });
+    steps.collect()
+}
+
+/// The addresses that are or were this cluster's Nodes'.
+fn node_addresses(scene: Scene) -> BTreeSet<IpAddr> {
+    let nodes = scene.input.nodes.all().flat_map(|node| node.internal_ips());
+    let ours = [IpFamily::IPv4, IpFamily::IPv6].map(|family| super::names::pool(scene.cluster(), family));
+    let pools = scene.observed.balancers.values().flat_map(|it| &it.pools).filter(|pool| ours.contains(&pool.name));
+    let pooled = pools.flat_map(|pool| &pool.addresses).map(|(_, address)| *address);
+    nodes.chain(pooled).chain(scene.observed.departed.addresses.iter().copied()).collect()
+}
+
+/// By address, the ports of the load balancer rules that this plan does not touch.
+fn fixed_ports(scene: Scene, jobs: &[Job]) -> BTreeMap<IpAddr, BTreeSet<u16>> {
+    let movable: BTreeSet<(Side, &Name)> =
+        jobs.iter().filter(|job| !job.is_refused()).flat_map(|job| &job.rules).map(|(s, r)| (*s, &r.name)).collect();
+    let mut ports: BTreeMap<IpAddr, BTreeSet<u16>> = BTreeMap::new();
+    for (&side, balancer) in &scene.observed.balancers {
+        for rule in balancer.rules.iter().filter(|rule| !movable.contains(&(side, &rule.name))) {
+            if let Some(address) = balancer.frontend(&rule.frontend).and_then(|it| scene.observed.address(it)) {
+                ports.entry(address).or_default().insert(rule.frontend_port);
+            }
+        }
+    }
+    ports
+}
+
+/// What shows that an entry of the security group is one Service's.
+struct Claim {
+    refused: bool,
+    leaving: bool,
+    addresses: BTreeSet<IpAddr>,
+    ports: BTreeSet<u16>,
+    /// Empty unless it sends, or sent, to node ports.
+    node_ports: BTreeSet<u16>,
+}
+
+/// The best claim comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Protects,
+    LeavesPorts,
+    HasPorts,
+    HasAddress,
+}
+
+impl Claim {
+    fn new(scene: Scene, job: &Job) -> Self {
+        let fronts = job.layout().into_iter().flat_map(|layout| &layout.fronts).filter(|front| front.in_place);
+        let addresses = (job.frontends.iter().filter_map(|(_, frontend)| scene.observed.address(frontend)))
+            .chain(public_ips::owned(scene, job).filter_map(|ip| ip.address))
+            .chain(fronts.filter_map(|front| front.address))
+            .chain(job.layout().into_iter().flat_map(|layout| layout.spec.additional_ips.clone()))
+            .chain(job.published());
+        let rules = || job.rules.iter().map(|(_, rule)| rule);
+        let mut node_ports: BTreeSet<u16> = rules().filter(|it| !it.floating_ip).map(|it| it.backend_port).collect();
+        if !node_ports.is_empty() || super::spec::sends_to_node_ports(job.service) {
+            node_ports.extend(job.service.ports.iter().filter_map(|port| port.node_port));
+        }
+        Self {
+            refused: job.is_refused(),
+            leaving: matches!(job.goal, Goal::Clear(_)),
+            addresses: addresses.collect(),
+            ports: rules().map(|it| it.frontend_port).chain(job.service.ports.iter().map(|it| it.port)).collect(),
+            node_ports,
+        }
+    }
+
+    fn rank(&self, access: &Access, address: IpAddr, is_node: bool) -> Option<Rank> {
+        let has_address = self.addresses.contains(&address);
+        // Another cluster's Nodes may have the same private addresses, so there the ports must agree too.
+        let ports = if is_node && !has_address { &self.node_ports } else { &self.ports };
+        let has_ports = (has_address || is_node) && !ports.is_empty() && (!access.allow || access.lists_any(ports));
+        match (has_ports, self.refused) {
+            (true, true) => Some(Rank::Protects),
+            (true, false) => Some(if self.leaving { Rank::LeavesPorts } else { Rank::HasPorts }),
+            (false, refused) => (has_address && !refused).then_some(Rank::HasAddress),
+        }
+    }
+}

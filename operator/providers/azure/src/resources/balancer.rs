@@ -1,0 +1,336 @@
+//! Load balancers.
+
+use std::net::IpAddr;
+
+use cloudseed_core::model::IpFamily;
+use serde_json::{Value, json};
+
+use crate::{
+    account::View,
+    arm::{Id, Json, Name, Provisioning, name, reference},
+    tags::{self, TagEdit, Tags},
+};
+
+const FRONTENDS: &str = "/properties/frontendIPConfigurations";
+const POOLS: &str = "/properties/backendAddressPools";
+const RULES: &str = "/properties/loadBalancingRules";
+const PROBES: &str = "/properties/probes";
+const ADDRESSES: &str = "/properties/loadBalancerBackendAddresses";
+
+#[derive(Clone, Debug, Default)]
+pub struct Balancer {
+    pub state: Provisioning,
+    pub standard: bool,
+    pub tags: Tags,
+    pub frontends: Vec<Frontend>,
+    pub pools: Vec<BackendPool>,
+    pub rules: Vec<Rule>,
+    pub probes: Vec<Probe>,
+    /// Outbound rules, NAT rules and NAT pools, which are never ours.
+    pub other_uses: Vec<OtherUse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frontend {
+    pub name: Name,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Public(Id),
+    /// Without an address, Azure picks one.
+    Private {
+        subnet: Id,
+        family: IpFamily,
+        address: Option<IpAddr>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BackendPool {
+    pub name: Name,
+    /// The IP configurations that name this pool.
+    pub nics: Vec<Id>,
+    pub addresses: Vec<(Name, IpAddr)>,
+}
+
+/// The fields of a rule that the stock CCM compares.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub name: Name,
+    pub protocol: Name,
+    pub frontend: Name,
+    pub frontend_port: u16,
+    pub pool: Option<Name>,
+    pub backend_port: u16,
+    pub probe: Option<Name>,
+    pub floating_ip: bool,
+    pub idle_minutes: u16,
+    /// Always false for UDP.
+    pub tcp_reset: bool,
+    pub distribution: Name,
+    pub disable_snat: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub name: Name,
+    pub protocol: Name,
+    pub port: u16,
+    /// Empty for TCP.
+    pub path: String,
+    pub interval: u16,
+    pub threshold: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct OtherUse {
+    pub name: Name,
+    pub frontend: Name,
+    pub protocol: Name,
+    /// None for an outbound rule.
+    pub ports: Option<(u16, u16)>,
+}
+
+impl View for Balancer {
+    fn read(balancer: &Value) -> Self {
+        Self {
+            state: balancer.state(),
+            standard: balancer.text("/sku/name").eq_ignore_ascii_case("Standard"),
+            tags: tags::read(balancer),
+            frontends: balancer.items(FRONTENDS).iter().map(Frontend::read).collect(),
+            pools: balancer.items(POOLS).iter().map(BackendPool::read).collect(),
+            rules: balancer.items(RULES).iter().map(Rule::read).collect(),
+            probes: balancer.items(PROBES).iter().map(Probe::read).collect(),
+            other_uses: other_uses(balancer),
+        }
+    }
+}
+
+impl Balancer {
+    pub fn frontend(&self, name: &Name) -> Option<&Frontend> {
+        self.frontends.iter().find(|frontend| frontend.name == *name)
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&BackendPool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}
+
+fn sibling(child: &Value, path: &str) -> Option<Name> {
+    child.reference(path).map(|id| name(id.name()))
+}
+
+fn other_uses(balancer: &Value) -> Vec<OtherUse> {
+    let kinds = ["/properties/outboundRules", "/properties/inboundNatRules", "/properties/inboundNatPools"];
+    let mut uses = Vec::new();
+    for user in kinds.into_iter().flat_map(|kind| balancer.items(kind)) {
+        let port = |field: &str| user.at("/properties").number::<u16>(field).filter(|port| *port != 0);
+        let range = port("/frontendPortRangeStart").zip(port("/frontendPortRangeEnd"));
+        let frontends = user.items(FRONTENDS).iter().chain([user.at("/properties/frontendIPConfiguration")]);
+        uses.extend(frontends.filter_map(|frontend| sibling(frontend, "")).map(|frontend| OtherUse {
+            name: user.name(),
+            frontend,
+            protocol: name(user.text("/properties/protocol")),
+            ports: port("/frontendPort").map(|port| (port, port)).or(range),
+        }));
+    }
+    uses
+}
+
+impl Frontend {
+    fn read(frontend: &Value) -> Self {
+        let target = match frontend.reference("/properties/subnet") {
+            Some(subnet) => {
+                let address = frontend.ip("/properties/privateIPAddress");
+                let family = address.map_or(frontend.family("/properties/privateIPAddressVersion"), IpFamily::of);
+                Target::Private { subnet, family, address }
+            }
+            None => Target::Public(frontend.reference("/properties/publicIPAddress").unwrap_or_default()),
+        };
+        Self { name: frontend.name(), target }
+    }
+
+    pub fn public_ip(&self) -> Option<&Id> {
+        if let Target::Public(id) = &self.target { Some(id) } else { None }
+    }
+
+    fn write(&self, frontend: &mut Value, zones: &[String]) {
+        match &self.target {
+            Target::Public(id) => frontend.set("/properties/publicIPAddress", reference(id)),
+            Target::Private { subnet, family, address } => {
+                // A frontend's zones cannot change.
+                if frontend.at("/properties").is_null() && !zones.is_empty() {
+                    frontend.set("/zones", zones);
+                }
+                frontend.set_properties(json!({
+                    "subnet": reference(subnet),
+                    "privateIPAddressVersion": family,
+                    "privateIPAllocationMethod": if address.is_some() { "Static" } else { "Dynamic" },
+                    "privateIPAddress": address,
+                }));
+            }
+        }
+    }
+}
+
+impl BackendPool {
+    fn read(pool: &Value) -> Self {
+        // A pool of NICs may repeat them among its addresses.
+        let listed =
+            pool.items(ADDRESSES).iter().filter(|it| it.at("/properties/networkInterfaceIPConfiguration").is_null());
+        Self {
+            name: pool.name(),
+            nics: pool.items("/properties/backendIPConfigurations").iter().map(Json::id).collect(),
+            addresses: listed.filter_map(|entry| Some((entry.name(), entry.ip("/properties/ipAddress")?))).collect(),
+        }
+    }
+}
+
+impl Rule {
+    fn read(child: &Value) -> Self {
+        let rule = child.at("/properties");
+        let protocol = name(rule.text("/protocol"));
+        Self {
+            name: child.name(),
+            frontend: sibling(rule, "/frontendIPConfiguration").unwrap_or_default(),
+            frontend_port: rule.number("/frontendPort").unwrap_or_default(),
+            pool: sibling(rule, "/backendAddressPool").or_else(|| sibling(rule, "/backendAddressPools/0")),
+            backend_port: rule.number("/backendPort").unwrap_or_default(),
+            probe: sibling(rule, "/probe"),
+            floating_ip: rule.flag("/enableFloatingIP"),
+            idle_minutes: rule.number("/idleTimeoutInMinutes").unwrap_or(4),
+            tcp_reset: rule.flag("/enableTcpReset") && protocol != "Udp",
+            distribution: name(rule.at("/loadDistribution").as_str().unwrap_or("Default")),
+            disable_snat: rule.flag("/disableOutboundSnat"),
+            protocol,
+        }
+    }
+
+    /// Whether Azure would refuse it beside another use of these frontend ports.
+    pub fn collides(&self, frontend: &Name, protocol: &Name, (first, last): (u16, u16)) -> bool {
+        let same_port = self.protocol == *protocol && (first..=last).contains(&self.frontend_port);
+        self.frontend == *frontend && (same_port || self.protocol == "All" || *protocol == "All")
+    }
+
+    pub fn collides_with(&self, other: &Self) -> bool {
+        self.collides(&other.frontend, &other.protocol, (other.frontend_port, other.frontend_port))
+    }
+
+    fn write(&self, rule: &mut Value, balancer: &Id) {
+        let link = |collection, child: Option<&Name>| child.map(|child| reference(&balancer.child(collection, child)));
+        rule.set_properties(json!({
+            "protocol": self.protocol.as_str(),
+            "frontendIPConfiguration": link("frontendIPConfigurations", Some(&self.frontend)),
+            "frontendPort": self.frontend_port,
+            "backendAddressPool": link("backendAddressPools", self.pool.as_ref()),
+            "backendAddressPools": null,
+            "backendPort": self.backend_port,
+            "probe": link("probes", self.probe.as_ref()),
+            "enableFloatingIP": self.floating_ip,
+            "idleTimeoutInMinutes": self.idle_minutes,
+            "enableTcpReset": (self.protocol != "Udp").then_some(self.tcp_reset),
+            "loadDistribution": self.distribution.as_str(),
+            "disableOutboundSnat": self.disable_snat,
+        }));
+    }
+}
+
+impl Probe {
+    fn read(child: &Value) -> Self {
+        let probe = child.at("/properties");
+        Self {
+            name: child.name(),
+            protocol: name(probe.text("/protocol")),
+            port: probe.number("/port").unwrap_or_default(),
+            path: probe.text("/requestPath").to_owned(),
+            interval: probe.number("/intervalInSeconds").unwrap_or_default(),
+            threshold: probe.number("/probeThreshold").unwrap_or_default(),
+        }
+    }
+
+    fn write(&self, probe: &mut Value) {
+        probe.set_properties(json!({
+            "protocol": self.protocol.as_str(),
+            "port": self.port,
+            "requestPath": Some(&self.path).filter(|path| !path.is_empty()),
+            "intervalInSeconds": self.interval,
+            "probeThreshold": self.threshold,
+        }));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BalancerEdit {
+    /// Writes it as it is, after a failed operation.
+    Repair,
+    Tags(TagEdit),
+    AddPool(Name),
+    SetFrontend(Frontend),
+    SetProbe(Probe),
+    SetRule(Rule),
+    RemoveRule(Name),
+    /// These two go only if nothing uses them once all other edits are made.
+    RemoveProbe(Name),
+    RemoveFrontend(Name),
+}
+
+impl BalancerEdit {
+    /// `zones` are for new private frontends.
+    pub fn apply_all<'a>(edits: impl Iterator<Item = &'a Self> + Clone, id: &Id, zones: &[String], body: &mut Value) {
+        for edit in edits.clone() {
+            match edit {
+                Self::Tags(edit) => edit.apply(body),
+                Self::AddPool(pool) => body.edit_child(POOLS, pool, |_| {}),
+                Self::SetFrontend(frontend) => {
+                    body.edit_child(FRONTENDS, &frontend.name, |it| frontend.write(it, zones))
+                }
+                Self::SetProbe(probe) => body.edit_child(PROBES, &probe.name, |it| probe.write(it)),
+                Self::SetRule(rule) => body.edit_child(RULES, &rule.name, |it| rule.write(it, id)),
+                Self::RemoveRule(rule) => body.remove_child(RULES, rule),
+                Self::Repair | Self::RemoveProbe(_) | Self::RemoveFrontend(_) => {}
+            }
+        }
+        let Balancer { rules, other_uses, .. } = Balancer::read(body);
+        let frontends_in_use =
+            || rules.iter().map(|rule| &rule.frontend).chain(other_uses.iter().map(|it| &it.frontend));
+        for edit in edits {
+            match edit {
+                Self::RemoveProbe(probe) if rules.iter().all(|rule| rule.probe.as_ref() != Some(probe)) => {
+                    body.remove_child(PROBES, probe);
+                }
+                Self::RemoveFrontend(frontend) if frontends_in_use().all(|used| used != frontend) => {
+                    body.remove_child(FRONTENDS, frontend);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A change to a pool of addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AddressEdit {
+    Add { node: String, address: IpAddr, vnet: Id },
+    Remove(IpAddr),
+}
+
+impl AddressEdit {
+    pub fn apply(&self, pool: &mut Value) {
+        let is_at = |entry: &Value, address: &IpAddr| entry.ip("/properties/ipAddress") == Some(*address);
+        match self {
+            Self::Add { address, .. } if pool.items(ADDRESSES).iter().any(|entry| is_at(entry, address)) => {}
+            Self::Add { node, address, vnet } => {
+                // The network is named on the pool or, as old versions did, on each address, but never on both.
+                let on_pool = pool.at("/properties/virtualNetwork").is_object() || pool.items(ADDRESSES).is_empty();
+                let taken = pool.items(ADDRESSES).iter().any(|entry| entry.name() == node);
+                let name = if taken { address.to_string().replace(':', "-") + "-node" } else { node.clone() };
+                let mut entry = json!({"name": name, "properties": {"ipAddress": address}});
+                (if on_pool { &mut *pool } else { &mut entry }).set("/properties/virtualNetwork", reference(vnet));
+                pool.edit_list(ADDRESSES, |entries| entries.push(entry));
+            }
+            Self::Remove(address) => pool.edit_list(ADDRESSES, |entries| entries.retain(|it| !is_at(it, address))),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Azure's resources: a read-only view of each for the planners, and the edits that the executor makes to its JSON.
+
+mod balancer;
+mod machine;
+mod network;
+mod public_ip;
+mod security_group;
+
+pub use balancer::*;
+pub use machine::*;
+pub use network::*;
+pub use public_ip::*;
+pub use security_group::*;
