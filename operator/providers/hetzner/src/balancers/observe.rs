@@ -20,7 +20,7 @@ use crate::{
     instances::NO_ROBOT_LOGIN,
     provider::Cluster,
     provider_id::ProviderId,
-    robot::RobotServers,
+    robot::{CHECK_INTERVAL, RobotServers},
 };
 
 const TYPES_AGE: Duration = Duration::from_secs(3600);
@@ -180,11 +180,17 @@ impl Cluster {
     }
 
     async fn robot_servers(&self, call: &Call, nodes: &NodeSet) -> Result<Arc<RobotServers>, String> {
-        let is_dedicated = |node: &Arc<_>| matches!(ProviderId::of(node), Some(ProviderId::Robot(_)));
-        if !nodes.members.iter().chain(&nodes.draining).any(is_dedicated) {
+        let number = |node: &Arc<_>| match ProviderId::of(node)? {
+            ProviderId::Robot(number) => Some(number),
+            ProviderId::Cloud(_) => None,
+        };
+        let numbers: Vec<u64> = nodes.members.iter().chain(&nodes.draining).filter_map(number).collect();
+        if numbers.is_empty() {
             return Ok(Arc::default());
         }
-        // Looking up a new Node has already refreshed a listing that lacked it.
-        self.robot.as_ref().ok_or(NO_ROBOT_LOGIN)?.servers(call).await.map_err(|error| error.message)
+        let robot = self.robot.as_ref().ok_or(NO_ROBOT_LOGIN)?;
+        let has_all = |servers: &RobotServers| numbers.iter().all(|number| servers.contains_key(number));
+        // Every round of every Service comes here, so not even a miss may list each time.
+        robot.servers_with(&accepting(call, CHECK_INTERVAL), has_all).await.map_err(|error| error.message)
     }
 }

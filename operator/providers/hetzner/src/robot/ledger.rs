@@ -72,6 +72,7 @@ impl Ledger {
             return Admission::Refused;
         }
         if proven || self.accepted.iter().any(|other| other == login) {
+            remember(&mut self.accepted, login);
             return Admission::Proven;
         }
         self.attempts.retain(|attempt| now.duration_since(attempt.at) < WINDOW);
@@ -88,19 +89,22 @@ impl Ledger {
     /// `began` is the time that was given to [`Ledger::admit`].
     pub(crate) fn record(&mut self, login: &str, began: Timestamp, verdict: Verdict, now: Timestamp) {
         self.attempts.retain(|attempt| attempt.login != login || attempt.at != began);
-        let list = match verdict {
-            Verdict::NotJudged => return,
-            Verdict::Accepted => &mut self.accepted,
+        match verdict {
+            Verdict::NotJudged => {}
+            Verdict::Accepted => remember(&mut self.accepted, login),
             Verdict::Refused => {
                 self.accepted.retain(|other| other != login);
                 self.attempts.push(Attempt { login: login.to_owned(), at: now });
-                &mut self.refused
+                remember(&mut self.refused, login);
             }
-        };
-        if !list.iter().any(|other| other == login) {
-            list.push(login.to_owned());
-            list.drain(..list.len().saturating_sub(REMEMBERED));
         }
+    }
+}
+
+fn remember(logins: &mut Vec<String>, login: &str) {
+    if !logins.iter().any(|other| other == login) {
+        logins.push(login.to_owned());
+        logins.drain(..logins.len().saturating_sub(REMEMBERED));
     }
 }
 

@@ -28,7 +28,7 @@ use crate::api::accepting;
 /// Dedicated servers hardly change, so a listing that has the wanted server serves this long.
 const LISTING_AGE: Duration = Duration::from_secs(300);
 /// How often a suspect server is checked, and a miss is listed again once half the budget is spent.
-const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+pub const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a slow Robot may hold up work that also concerns cloud servers.
 const PATIENCE: Duration = Duration::from_secs(5);
 const TROUBLE_SHARED_FOR: Duration = Duration::from_secs(10);

@@ -81,7 +81,7 @@ impl Draft<'_> {
         let mut attached = false;
         for private in &balancer.private_net {
             let network = private.network;
-            if Some(network) == wanted && settings.private_ip.is_none_or(|ip| private.ip == Some(ip)) {
+            if Some(network) == wanted && settings.private_ip.zip(private.ip).is_none_or(|(ip, own)| ip == own) {
                 attached = true;
                 continue;
             }
