@@ -1,1 +1,22 @@
 //! Talking to a user cluster: kubeconfig, transport, slim watches and patches.
+//!
+//! Its API server belongs to a tenant, so every answer has a deadline and a size limit, and nothing is shared between
+//! two clusters' clients.
+
+mod client;
+mod error;
+mod kubeconfig;
+pub mod lease;
+pub mod limits;
+mod operations;
+mod store;
+mod watch;
+mod wire;
+
+pub use client::Client;
+pub use error::{ApiError, Fault};
+pub use kubeconfig::Kubeconfig;
+pub use operations::{Event, Right};
+pub use store::{Diff, Entry, Store};
+pub use watch::{Listing, Update};
+pub use wire::{EndpointSlice, Watched};

@@ -1,0 +1,176 @@
+//! A tenant's kubeconfig, read through an allow-list.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use cloudseed_core::text::clip;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::Value;
+use url::{Host, Url};
+
+use crate::limits;
+
+const RUNS_A_PROGRAM: &str = "would run a program in the operator; use an inline token or client certificate";
+const READS_A_FILE: &str = "would read one of the operator's files; inline it, as `kubectl config view --flatten` does";
+const IMPERSONATES: &str = "impersonates another user; use that user's own credentials";
+
+/// Fields that are refused by name rather than ignored, since the tenant relies on them.
+const REFUSED: [(&str, &str); 14] = [
+    ("exec", RUNS_A_PROGRAM),
+    ("auth-provider", RUNS_A_PROGRAM),
+    ("tokenFile", "would read one of the operator's files; put the token itself in `token`"),
+    ("certificate-authority", READS_A_FILE),
+    ("client-certificate", READS_A_FILE),
+    ("client-key", READS_A_FILE),
+    ("insecure-skip-tls-verify", "would trust any server; set `certificate-authority-data` instead"),
+    ("proxy-url", "is not supported; give a server that the operator reaches directly"),
+    ("as", IMPERSONATES),
+    ("as-uid", IMPERSONATES),
+    ("as-groups", IMPERSONATES),
+    ("as-user-extra", IMPERSONATES),
+    ("username", "is basic authentication, which Kubernetes dropped; use a token or client certificate"),
+    ("password", "is basic authentication, which Kubernetes dropped; use a token or client certificate"),
+];
+
+/// All that is taken from a kubeconfig.
+pub struct Kubeconfig {
+    pub server: Url,
+    pub(crate) server_name: ServerName<'static>,
+    pub(crate) authorities: Vec<CertificateDer<'static>>,
+    pub(crate) token: Option<SecretString>,
+    pub(crate) certificate: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
+}
+
+type Fields = BTreeMap<String, Value>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct File {
+    current_context: Option<String>,
+    contexts: Option<Vec<Named>>,
+    clusters: Option<Vec<Named>>,
+    users: Option<Vec<Named>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+    #[serde(alias = "context", alias = "cluster", alias = "user")]
+    fields: Option<Fields>,
+}
+
+impl Kubeconfig {
+    /// The error names the field at fault and never quotes a credential.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > limits::KUBECONFIG_BYTES {
+            return Err(format!("it is larger than the limit of {} bytes", limits::KUBECONFIG_BYTES));
+        }
+        let file: File = serde_saphyr::from_str(text).map_err(|error| {
+            let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+            let place = place.unwrap_or_default();
+            format!("it is not a kubeconfig in YAML or JSON{place}; was it base64-encoded twice?")
+        })?;
+        let contexts = file.contexts.unwrap_or_default();
+        let current = match (file.current_context.filter(|name| !name.is_empty()), contexts.as_slice()) {
+            (Some(name), _) => name,
+            (None, [only]) => only.name.clone(),
+            (None, _) => return Err("it sets no `current-context`, and has not exactly one context".to_owned()),
+        };
+        let context = entry(contexts, "context", &current)?;
+        let named = |kind| context.get(kind).map(name_of).unwrap_or_default();
+        let cluster = entry(file.clusters.unwrap_or_default(), "cluster", &named("cluster"))?;
+        let user = entry(file.users.unwrap_or_default(), "user", &named("user"))?;
+        for (field, why) in REFUSED {
+            if [&cluster, &user].iter().any(|fields| fields.get(field).is_some_and(is_set)) {
+                return Err(format!("`{field}` {why}"));
+            }
+        }
+
+        let server = server(text_of(&cluster, "server").ok_or("its cluster has no `server`")?)?;
+        let authorities = certificates(&cluster, "certificate-authority-data")?
+            .ok_or("its cluster has no `certificate-authority-data`, which is required")?;
+        let token = text_of(&user, "token");
+        if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err("`token` holds a space, a line break or a character outside ASCII".to_owned());
+        }
+        let certificate = match (certificates(&user, "client-certificate-data")?, decoded(&user, "client-key-data")?) {
+            (Some(chain), Some(key)) => {
+                let key = PrivateKeyDer::from_pem_slice(&key);
+                Some((chain, key.map_err(|_| "`client-key-data` holds no unencrypted PEM private key")?))
+            }
+            (None, None) if token.is_some() => None,
+            _ => return Err("its user needs `token`, or both `client-certificate-data` and `client-key-data`".into()),
+        };
+        let server_name = server_name(&server, text_of(&cluster, "tls-server-name"))?;
+        Ok(Self { server, server_name, authorities, token: token.map(SecretString::from), certificate })
+    }
+
+    /// The client certificate in DER, if there is one.
+    pub fn client_certificate(&self) -> Option<&[u8]> {
+        self.certificate.as_ref()?.0.first().map(AsRef::as_ref)
+    }
+}
+
+fn entry(entries: Vec<Named>, kind: &str, name: &str) -> Result<Fields, String> {
+    let mut matches = entries.into_iter().filter(|entry| entry.name == name);
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => Ok(only.fields.unwrap_or_default()),
+        (None, _) => Err(format!("it has no {kind} named {:?}", clip(name, 80))),
+        _ => Err(format!("it has more than one {kind} named {:?}", clip(name, 80))),
+    }
+}
+
+/// YAML reads an unquoted name such as 123 as a number.
+fn name_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        _ => true,
+    }
+}
+
+fn text_of<'a>(fields: &'a Fields, field: &str) -> Option<&'a str> {
+    fields.get(field)?.as_str().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn decoded(fields: &Fields, field: &str) -> Result<Option<Vec<u8>>, String> {
+    let text = text_of(fields, field).map(|text| text.split_whitespace().collect::<String>());
+    text.map(|text| BASE64_STANDARD.decode(text).map_err(|_| format!("`{field}` is not base64"))).transpose()
+}
+
+fn certificates(fields: &Fields, field: &str) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
+    let Some(pem) = decoded(fields, field)? else { return Ok(None) };
+    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(&pem).map(Result::ok).collect();
+    chain.filter(|chain| !chain.is_empty()).map(Some).ok_or_else(|| format!("`{field}` holds no PEM certificate"))
+}
+
+fn server(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "https");
+    let url = url.ok_or("`server` must be a URL that begins with https://")?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        return Err("`server` must have no user, query or fragment".to_owned());
+    }
+    Ok(url)
+}
+
+fn server_name(server: &Url, explicit: Option<&str>) -> Result<ServerName<'static>, String> {
+    let name = match (explicit, server.host()) {
+        (Some(name), _) | (None, Some(Host::Domain(name))) => name.to_owned(),
+        (None, Some(Host::Ipv6(ip))) => ip.to_string(),
+        (None, _) => server.host_str().unwrap_or_default().to_owned(),
+    };
+    // A final dot only tells the resolver not to search; certificates do not have it.
+    ServerName::try_from(name.trim_end_matches('.').to_owned())
+        .map_err(|_| format!("{:?} is not a valid TLS server name", clip(&name, 80)))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use secrecy::ExposeSecret;
+
+use super::*;
+
+const TOKEN: &str = "s3cret-token";
+
+fn kubeconfig(cluster: &str, user: &str) -> String {
+    let authority = BASE64_STANDARD.encode("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    format!(
+        "apiVersion: v1\nkind: Config\ncurrent-context: c\ncontexts:\n- name: c\n  context: {{cluster: 1, user: u}}\n\
+         clusters:\n- name: 1\n  cluster:\n    server: https://api.cluster-a.svc.cluster.local.\n    \
+         certificate-authority-data: {authority}\n    {cluster}\nusers:\n- name: u\n  user:\n    token: {TOKEN}\n    \
+         {user}\n"
+    )
+}
+
+fn refusal(text: &str) -> String {
+    let message = Kubeconfig::parse(text).err().expect("it should be refused");
+    assert!(!message.contains(TOKEN), "{message}");
+    message
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let clean = kubeconfig("", "");
+    let json = serde_saphyr::from_str::<Value>(&clean).unwrap().to_string().replace("\"name\":1", "\"name\":\"1\"");
+    let variants = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        format!("# production\n---\n{clean}\n\n"),
+        clean.replace(TOKEN, &format!("\"{TOKEN}\\n\"")),
+        clean.replace(TOKEN, &format!("|\n      {TOKEN}")),
+        clean.replace("current-context: c\n", "current-context: \"\"\npreferences: {}\n"),
+        kubeconfig("insecure-skip-tls-verify: false", "exec: null\n    as-user-extra: {}"),
+        json,
+        clean,
+    ];
+    for text in variants {
+        let parsed = Kubeconfig::parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        assert_eq!(parsed.token.unwrap().expose_secret(), TOKEN);
+        assert_eq!(parsed.server_name.to_str(), "api.cluster-a.svc.cluster.local");
+    }
+}
+
+#[test]
+fn whatever_reaches_beyond_the_file_is_refused_by_name() {
+    for (field, _) in REFUSED {
+        let line = format!("{field}: something");
+        for text in [kubeconfig(&line, ""), kubeconfig("", &line)] {
+            assert!(refusal(&text).starts_with(&format!("`{field}` ")), "{field}");
+        }
+    }
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let clean = kubeconfig("", "");
+    let cases = [
+        (clean.replace("https://", "http://"), "https://"),
+        (clean.replace("https://", &format!("https://u:{TOKEN}@")), "no user"),
+        (clean.replace(TOKEN, &format!("{TOKEN} more")), "`token` holds"),
+        (clean.replace(TOKEN, &format!("[{TOKEN}")), "at line"),
+        (clean.replace("token:", "other:"), "needs `token`"),
+        (clean.replace("user: u}", "user: v}"), "no user named \"v\""),
+        (clean.replace("-data: ", "-data: !"), "certificate-authority-data"),
+        (format!("{clean}- name: u\n  user: {{}}\n"), "more than one user"),
+        (BASE64_STANDARD.encode(&clean), "base64-encoded twice"),
+        (format!("{clean}#{}", "x".repeat(limits::KUBECONFIG_BYTES)), "larger than"),
+    ];
+    for (text, expected) in cases {
+        let message = refusal(&text);
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_file_never_gives_a_server_without_tls(at in 0..400usize, cut in 0..8usize, junk in "\\PC{0,6}") {
+        let clean = kubeconfig("", "");
+        let text: String = clean.chars().take(at).chain(junk.chars()).chain(clean.chars().skip(at + cut)).collect();
+        if let Ok(parsed) = Kubeconfig::parse(&text) {
+            prop_assert_eq!(parsed.server.scheme(), "https");
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The single reads and the writes. Every write is a patch of just its fields, pinned to the object's UID, and goes
+//! through the fence.
+
+use std::collections::BTreeMap;
+
+use cloudseed_core::{
+    model::{Address, CLEANUP_FINALIZER, Ingress, Kind, NetworkCondition, Node, Object, Service},
+    plan::node::NodeEdit,
+    provider::Fence,
+};
+use http::Method;
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::{
+    ApiError, Client, Entry, Update, Watched,
+    client::{Request, escaped},
+    error::optional,
+    wire,
+};
+
+/// A core event on a Node or Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub object: Object,
+    pub warning: bool,
+    /// The stock controller that emits such events, which tools filter on.
+    pub source: &'static str,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// One RBAC right.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Right<'a> {
+    pub verb: &'a str,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub subresource: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+fn node_path(node: &Node) -> String {
+    format!("{}/{}", Node::PATH, escaped(&node.name))
+}
+
+fn now() -> String {
+    Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+impl Client {
+    /// The version that the API server reports, such as `v1.31.4`.
+    pub async fn version(&self) -> Result<String, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Info {
+            git_version: String,
+        }
+        let info: Info = self.json(Request::get("/version")).await?;
+        Ok(cloudseed_core::text::clip(&info.git_version, 64))
+    }
+
+    /// The UID of `kube-system`.
+    pub async fn cluster_id(&self) -> Result<String, ApiError> {
+        let reply = self.fetch(Request::get("/api/v1/namespaces/kube-system")).await?;
+        let namespace: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        // It goes into labels and selectors in the cloud, so it must be nothing but a UID.
+        let is_uid = |uid: &&str| uid.len() == 36 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let uid = namespace.pointer("/metadata/uid").and_then(Value::as_str).filter(is_uid);
+        uid.map(str::to_owned).ok_or_else(|| self.undecodable(&reply))
+    }
+
+    pub async fn config_map(&self, namespace: &str, name: &str) -> Result<Option<BTreeMap<String, String>>, ApiError> {
+        #[derive(Deserialize)]
+        struct ConfigMap {
+            #[serde(default)]
+            data: BTreeMap<String, String>,
+        }
+        let path = format!("/api/v1/namespaces/{}/configmaps/{}", escaped(namespace), escaped(name));
+        Ok(optional(self.json::<ConfigMap>(Request::get(path)).await)?.map(|map| map.data))
+    }
+
+    /// Asks the API server whether we have a right. That stores nothing.
+    pub async fn may(&self, right: Right<'_>) -> Result<bool, ApiError> {
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let review = json!({"spec": {"resourceAttributes": right}});
+        let answer: Value = self.json(Request::with_body(Method::POST, path, &review)).await?;
+        Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
+    }
+
+    /// The Node as it is now. It has no entry if it is gone, or another has taken its name.
+    pub async fn read_node(&self, node: &Node) -> Result<Update<Node>, ApiError> {
+        let current = optional(self.object(Request::get(node_path(node))).await)?;
+        Ok(current.filter(|update| update.uid == node.uid).unwrap_or(Update { uid: node.uid.clone(), entry: None }))
+    }
+
+    /// A merge patch replaces the list whole. A strategic one would merge two addresses of one type into one.
+    pub async fn set_addresses(
+        &self,
+        fence: &Fence,
+        node: &Node,
+        addresses: &[Address],
+    ) -> Result<Update<Node>, ApiError> {
+        let patch = json!({"metadata": {"uid": node.uid}, "status": {"addresses": addresses}});
+        self.object(Request::with_body(Method::PATCH, format!("{}/status", node_path(node)), &patch).behind(fence))
+            .await
+    }
+
+    /// Fails with a conflict if the Node has changed since `seen`, so that nobody's taint is lost.
+    pub async fn edit_node(
+        &self,
+        fence: &Fence,
+        seen: &Entry<Node>,
+        edit: &NodeEdit,
+    ) -> Result<Update<Node>, ApiError> {
+        let mut spec = serde_json::Map::new();
+        spec.extend(edit.provider_id.iter().map(|id| ("providerID".to_owned(), json!(id))));
+        spec.extend(edit.taints.iter().map(|taints| ("taints".to_owned(), json!(taints))));
+        let metadata = json!({"uid": seen.value.uid, "resourceVersion": seen.resource_version, "labels": edit.labels});
+        let patch = json!({"metadata": metadata, "spec": spec});
+        self.object(Request::with_body(Method::PATCH, node_path(&seen.value), &patch).behind(fence)).await
+    }
+
+    pub async fn set_network_condition(
+        &self,
+        fence: &Fence,
+        node: &Node,
+        condition: &NetworkCondition,
+    ) -> Result<Update<Node>, ApiError> {
+        let (status, message) = if condition.unavailable {
+            ("True", "The Node has no route yet")
+        } else {
+            ("False", "The Node has its routes")
+        };
+        let condition = json!({
+            "type": "NetworkUnavailable", "status": status, "reason": condition.reason, "message": message,
+            "lastHeartbeatTime": now(), "lastTransitionTime": now(),
+        });
+        let patch = json!({"metadata": {"uid": node.uid}, "status": {"conditions": [condition]}});
+        let request = Request::with_body(Method::PATCH, format!("{}/status", node_path(node)), &patch);
+        self.object(request.strategic().behind(fence)).await
+    }
+
+    /// Fails with a conflict if the Node has changed at all since `seen`.
+    pub async fn delete_node(&self, fence: &Fence, seen: &Entry<Node>) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": seen.value.uid, "resourceVersion": seen.resource_version}});
+        let request = Request::with_body(Method::DELETE, node_path(&seen.value), &options).behind(fence);
+        optional(self.json::<IgnoredAny>(request).await).map(drop)
+    }
+
+    pub async fn add_finalizer(&self, fence: &Fence, service: &Service) -> Result<Update<Service>, ApiError> {
+        let patch = json!({"metadata": {"uid": service.uid, "finalizers": [CLEANUP_FINALIZER]}});
+        self.patch_service(fence, service, &patch).await
+    }
+
+    pub async fn publish(
+        &self,
+        fence: &Fence,
+        service: &Service,
+        ingress: &[Ingress],
+    ) -> Result<Update<Service>, ApiError> {
+        let patch = json!({"metadata": {"uid": service.uid}, "status": {"loadBalancer": {"ingress": ingress}}});
+        self.patch_service(fence, service, &patch).await
+    }
+
+    /// Clears the status and drops the finalizer in one write.
+    pub async fn release(&self, fence: &Fence, service: &Service) -> Result<Update<Service>, ApiError> {
+        let metadata = json!({"uid": service.uid, "$deleteFromPrimitiveList/finalizers": [CLEANUP_FINALIZER]});
+        let patch = json!({"metadata": metadata, "status": {"loadBalancer": {"ingress": null}}});
+        let released = optional(self.patch_service(fence, service, &patch).await)?;
+        Ok(released.unwrap_or(Update { uid: service.uid.clone(), entry: None }))
+    }
+
+    /// The status subresource also takes metadata, so no right on the Service's spec is needed.
+    async fn patch_service(
+        &self,
+        fence: &Fence,
+        service: &Service,
+        patch: &Value,
+    ) -> Result<Update<Service>, ApiError> {
+        let path =
+            format!("/api/v1/namespaces/{}/services/{}/status", escaped(&service.namespace), escaped(&service.name));
+        self.object(Request::with_body(Method::PATCH, path, patch).strategic().behind(fence)).await
+    }
+
+    pub async fn record(&self, fence: &Fence, event: &Event, replica: &str) -> Result<(), ApiError> {
+        let Object { kind, namespace, name, uid } = &event.object;
+        let kind = if *kind == Kind::Node { "Node" } else { "Service" };
+        let home = if namespace.is_empty() { "default" } else { namespace };
+        let prefix: String = name.chars().take(200).collect();
+        let body = json!({
+            "metadata": {"name": format!("{}.{:016x}", prefix.trim_end_matches(['.', '-']), fastrand::u64(..))},
+            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason, "message": event.message, "source": {"component": event.source},
+            "reportingComponent": "cloudseed", "reportingInstance": replica,
+            "firstTimestamp": now(), "lastTimestamp": now(), "count": 1,
+        });
+        let request = Request::with_body(Method::POST, format!("/api/v1/namespaces/{}/events", escaped(home)), &body);
+        self.json::<IgnoredAny>(request.behind(fence)).await.map(drop)
+    }
+
+    async fn object<T: Watched>(&self, request: Request<'_>) -> Result<Update<T>, ApiError> {
+        let reply = self.fetch(request).await?;
+        let decoded = str::from_utf8(&reply.body).ok().and_then(|json| wire::decode(json).ok());
+        decoded.map(|(_, update)| update).ok_or_else(|| self.undecodable(&reply))
+    }
+}

@@ -1,0 +1,174 @@
+//! Listing and watching.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use crate::{
+    ApiError, Client, Entry, Fault, Store, Watched,
+    client::{Reply, Request, Status, escaped, unreachable, within},
+    limits, wire,
+};
+
+/// The latest state of one object. No entry means that it is gone, or of no interest.
+#[derive(Debug)]
+pub struct Update<T> {
+    pub uid: String,
+    pub entry: Option<Entry<T>>,
+}
+
+/// Every object of a kind. A listing that fails on any page is an error, never a shorter list.
+pub struct Listing<T> {
+    pub objects: Store<T>,
+    pub resource_version: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Vec<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    #[serde(default)]
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Client {
+    pub async fn list<T: Watched>(&self) -> Result<Listing<T>, ApiError> {
+        within(limits::LIST_TIMEOUT, &self.line(&Request::get(T::PATH)), self.pages()).await
+    }
+
+    async fn pages<T: Watched>(&self) -> Result<Listing<T>, ApiError> {
+        let (mut objects, mut next) = (Store::default(), String::new());
+        for _ in 0..limits::PAGES {
+            let path = format!("{}?limit={}&continue={}", T::PATH, limits::PAGE_OBJECTS, escaped(&next));
+            let request = Request { timeout: limits::PAGE_TIMEOUT, limit: limits::PAGE_BYTES, ..Request::get(path) };
+            let reply = self.fetch(request).await?;
+            let page: Page<'_> = serde_json::from_slice(&reply.body).map_err(|_| self.undecodable(&reply))?;
+            for item in page.items {
+                objects.apply(wire::decode(item.get()).map_err(|_| self.undecodable(&reply))?.1)?;
+                // Decoding a page takes long enough to hold up the other clusters on this thread.
+                tokio::task::coop::consume_budget().await;
+            }
+            if page.metadata.r#continue.is_empty() {
+                return Ok(Listing { objects, resource_version: page.metadata.resource_version });
+            }
+            next = page.metadata.r#continue;
+        }
+        let message = format!("the listing of {} has more than the limit of {} pages", T::PATH, limits::PAGES);
+        Err(ApiError::new(Fault::OverLimit, message))
+    }
+
+    /// Hands over every change after `resource_version`, and advances that, until the server ends the watch.
+    pub async fn watch<T: Watched>(
+        &self,
+        resource_version: &mut String,
+        mut on_update: impl FnMut(Update<T>) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        let seconds = fastrand::u64(1800..3600);
+        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+        let request = Request::get(format!("{}?{query}&resourceVersion={}", T::PATH, escaped(resource_version)));
+        let line = self.line(&request);
+        let mut body = within(limits::REQUEST_TIMEOUT, &line, Box::pin(self.open(request, &line))).await?.into_body();
+        let deadline = Instant::now() + Duration::from_secs(seconds) + limits::REQUEST_TIMEOUT;
+        let mut lines = Lines::new();
+        while let Ok(Some(frame)) = tokio::time::timeout_at(deadline, body.frame()).await {
+            let Ok(data) = frame.map_err(|error| unreachable(&line, &error))?.into_data() else { continue };
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                let over = |limit| ApiError::new(Fault::OverLimit, format!("{line} sent {limit}"));
+                if let Some(event) = lines.push(piece).map_err(over)? {
+                    let (version, update) = self.decode_event(event, &line)?;
+                    *resource_version = version;
+                    update.map_or(Ok(()), &mut on_update)?;
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(())
+    }
+
+    fn decode_event<T: Watched>(&self, body: Bytes, line: &str) -> Result<(String, Option<Update<T>>), ApiError> {
+        let reply = Reply { line: line.to_owned(), status: StatusCode::OK, body };
+        let event: WatchEvent<'_> = serde_json::from_slice(&reply.body).map_err(|_| self.undecodable(&reply))?;
+        if event.r#type == "ERROR" {
+            let status: Status = serde_json::from_str(event.object.get()).map_err(|_| self.undecodable(&reply))?;
+            let message = format!("{line} ended with {}: {}", status.code, self.quote(&status.message));
+            return Err(ApiError::new(Fault::of_status(status.code), message));
+        }
+        let (version, update) = wire::decode(event.object.get()).map_err(|_| self.undecodable(&reply))?;
+        let update = match event.r#type {
+            "ADDED" | "MODIFIED" => Some(update),
+            "DELETED" => Some(Update { entry: None, ..update }),
+            _ => None,
+        };
+        Ok((version, update))
+    }
+}
+
+/// Joins the pieces of a watch into lines, within the limits. It holds no buffer between events.
+struct Lines {
+    partial: Vec<u8>,
+    window_start: Instant,
+    window_bytes: usize,
+}
+
+impl Lines {
+    fn new() -> Self {
+        Self { partial: Vec::new(), window_start: Instant::now(), window_bytes: 0 }
+    }
+
+    fn push(&mut self, piece: &[u8]) -> Result<Option<Bytes>, String> {
+        if self.window_start.elapsed() > limits::WATCH_WINDOW {
+            (self.window_start, self.window_bytes) = (Instant::now(), 0);
+        }
+        // A tiny event costs about as much as a small one.
+        self.window_bytes += piece.len().max(1024);
+        if self.window_bytes > limits::WATCH_BYTES_PER_WINDOW {
+            let (mebibytes, seconds) = (limits::WATCH_BYTES_PER_WINDOW >> 20, limits::WATCH_WINDOW.as_secs());
+            return Err(format!("more than the limit of {mebibytes} MiB in {seconds} s"));
+        }
+        if self.partial.len() + piece.len() > limits::OBJECT_BYTES {
+            return Err(format!("an event larger than the limit of {} MiB", limits::OBJECT_BYTES >> 20));
+        }
+        self.partial.extend_from_slice(piece);
+        Ok(piece.ends_with(b"\n").then(|| std::mem::take(&mut self.partial).into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn lines_are_joined_and_floods_refused() {
+        let mut lines = Lines::new();
+        assert_eq!(lines.push(b"{\"a\""), Ok(None));
+        assert_eq!(lines.push(b":1}\n"), Ok(Some(Bytes::from("{\"a\":1}\n"))));
+
+        let mebibyte = vec![b'x'; 1 << 20];
+        let refusal = (0..5).find_map(|_| lines.push(&mebibyte).err());
+        assert_eq!(refusal.as_deref(), Some("an event larger than the limit of 4 MiB"));
+
+        let (mut lines, event) = (Lines::new(), [&mebibyte[..], b"\n"].concat());
+        assert!((0..150).all(|_| lines.push(&event).is_ok()));
+        tokio::time::advance(limits::WATCH_WINDOW * 2).await;
+        assert_eq!((0..300).position(|_| lines.push(&event).is_err()), Some(199));
+    }
+}

@@ -1,0 +1,358 @@
+//! Decoding the few fields that the controllers read. Everything else is skipped while parsing.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use cloudseed_core::model::{
+    Address, Endpoint, Ingress, IpFamily, Kind, NetworkCondition, Node, Object, Port, Service, Taint,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use crate::{Entry, Update, limits};
+
+/// A kind of object that is listed and watched.
+pub trait Watched: PartialEq + Sized {
+    const PATH: &'static str;
+    /// Plural, for messages.
+    const NAME: &'static str;
+    const LIMIT: usize;
+
+    /// None for an object that no controller cares about.
+    fn decode(json: &str) -> serde_json::Result<Decoded<Self>>;
+
+    /// Stands in for an object that cannot be decoded, so that it is not taken for deleted.
+    fn placeholder(object: Object) -> Self;
+
+    /// Roughly the bytes that it occupies.
+    fn weight(&self) -> usize;
+}
+
+pub struct Decoded<T> {
+    uid: String,
+    resource_version: String,
+    value: Option<T>,
+    foreign_write: Option<(String, Timestamp)>,
+}
+
+/// Fails only if not even the metadata can be read.
+pub(crate) fn decode<T: Watched>(json: &str) -> serde_json::Result<(String, Update<T>)> {
+    #[derive(Deserialize)]
+    struct Bare {
+        metadata: Identity,
+    }
+    let (decoded, malformed) = match T::decode(json) {
+        Ok(decoded) => (decoded, None),
+        Err(error) => {
+            let Identity { namespace, name, uid, resource_version } = serde_json::from_str::<Bare>(json)?.metadata;
+            let value = Some(T::placeholder(Object { kind: Kind::Cluster, namespace, name, uid: uid.clone() }));
+            (Decoded { uid, resource_version, value, foreign_write: None }, Some(error.to_string().into()))
+        }
+    };
+    let Decoded { uid, resource_version, value, foreign_write } = decoded;
+    let entry = value.map(|value| Entry {
+        value: Arc::new(value),
+        resource_version: resource_version.clone(),
+        malformed,
+        foreign_write: foreign_write.map(Box::new),
+    });
+    Ok((resource_version, Update { uid, entry }))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a, Spec: Default, Status: Default> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata<'a> {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    finalizers: Vec<String>,
+    #[serde(borrow)]
+    managed_fields: Vec<ManagedFields<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields<'a> {
+    #[serde(borrow)]
+    manager: Cow<'a, str>,
+    time: Option<Timestamp>,
+    #[serde(borrow)]
+    fields_v1: Option<&'a RawValue>,
+}
+
+impl Metadata<'_> {
+    /// The latest write by what looks like another cloud controller: by its name, or because it set `field`.
+    fn foreign_write(&self, field: Option<&str>) -> Option<(String, Timestamp)> {
+        let is_controller = |entry: &&ManagedFields<'_>| {
+            let by_name = ["cloud-controller", "cloud-node-manager"].iter().any(|name| entry.manager.contains(name));
+            let by_field = field.zip(entry.fields_v1).is_some_and(|(field, fields)| fields.get().contains(field));
+            by_name || (by_field && entry.manager != "cloudseed" && !entry.manager.starts_with("kubectl"))
+        };
+        let latest = self.managed_fields.iter().filter(is_controller).max_by_key(|entry| entry.time)?;
+        Some((cloudseed_core::text::clip(&latest.manager, 128), latest.time?))
+    }
+}
+
+fn map_weight(map: &BTreeMap<String, String>) -> usize {
+    map.iter().map(|(key, value)| key.len() + value.len() + 64).sum()
+}
+
+fn texts_weight<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| text.len() + 32).sum()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+impl Watched for Node {
+    const PATH: &'static str = "/api/v1/nodes";
+    const NAME: &'static str = "Nodes";
+    const LIMIT: usize = limits::NODES;
+
+    fn decode(json: &str) -> serde_json::Result<Decoded<Self>> {
+        let Wire::<NodeSpec, NodeStatus> { metadata, mut spec, mut status } = serde_json::from_str(json)?;
+        let foreign_write = metadata.foreign_write(None);
+        let condition = |kind| status.conditions.iter().find(|condition| condition.r#type == kind);
+        spec.taints.shrink_to_fit();
+        status.addresses.shrink_to_fit();
+        let node = Node {
+            name: metadata.name,
+            uid: metadata.uid.clone(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            labels: metadata.labels,
+            annotations: metadata.annotations.into_iter().filter(|(key, _)| Node::reads_annotation(key)).collect(),
+            provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+            taints: spec.taints,
+            pod_cidrs: spec
+                .pod_cidrs
+                .iter()
+                .filter_map(|cidr| cidr.parse().ok())
+                .map(|c: ipnet::IpNet| c.trunc())
+                .collect(),
+            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            network_unavailable: condition("NetworkUnavailable")
+                .map(|found| NetworkCondition { unavailable: found.status != "False", reason: found.reason.clone() }),
+            addresses: status.addresses,
+        };
+        Ok(Decoded { uid: metadata.uid, resource_version: metadata.resource_version, value: Some(node), foreign_write })
+    }
+
+    fn placeholder(object: Object) -> Self {
+        Self { name: object.name, uid: object.uid, ..Self::default() }
+    }
+
+    fn weight(&self) -> usize {
+        let taints =
+            self.taints.iter().flat_map(|t| [&t.key, &t.effect].into_iter().chain(&t.value).chain(&t.time_added));
+        let texts = [&self.name, &self.uid].into_iter().chain(&self.provider_id).chain(taints);
+        let texts = texts.chain(self.addresses.iter().map(|address| &address.address));
+        let texts = texts.chain(self.network_unavailable.iter().map(|condition| &condition.reason));
+        map_weight(&self.labels) + map_weight(&self.annotations) + texts_weight(texts) + size_of_val(&*self.pod_cidrs)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServiceSpec {
+    r#type: String,
+    load_balancer_class: Option<String>,
+    ports: Vec<Port>,
+    ip_families: Vec<IpFamily>,
+    selector: BTreeMap<String, IgnoredAny>,
+    session_affinity: String,
+    external_traffic_policy: String,
+    health_check_node_port: Option<u16>,
+    allocate_load_balancer_node_ports: Option<bool>,
+    #[serde(rename = "loadBalancerIP")]
+    load_balancer_ip: Option<String>,
+    load_balancer_source_ranges: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServiceStatus {
+    load_balancer: BalancerStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BalancerStatus {
+    ingress: Vec<Ingress>,
+}
+
+impl Watched for Service {
+    const PATH: &'static str = "/api/v1/services";
+    const NAME: &'static str = "load balancer Services";
+    const LIMIT: usize = limits::SERVICES;
+
+    fn decode(json: &str) -> serde_json::Result<Decoded<Self>> {
+        let Wire::<ServiceSpec, ServiceStatus> { mut metadata, spec, status } = serde_json::from_str(json)?;
+        let foreign_write = metadata.foreign_write(Some("\"f:ingress\""));
+        metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let service = Service {
+            namespace: metadata.namespace,
+            name: metadata.name,
+            uid: metadata.uid.clone(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleted: metadata.deletion_timestamp,
+            annotations: metadata.annotations,
+            finalizers: metadata.finalizers,
+            load_balancer: spec.r#type == "LoadBalancer",
+            class: spec.load_balancer_class,
+            ports: spec.ports,
+            ip_families: spec.ip_families,
+            has_selector: !spec.selector.is_empty(),
+            client_ip_affinity: spec.session_affinity == "ClientIP",
+            local_traffic: spec.external_traffic_policy == "Local",
+            health_check_node_port: spec.health_check_node_port,
+            no_node_ports: spec.allocate_load_balancer_node_ports == Some(false),
+            load_balancer_ip: spec.load_balancer_ip.filter(|ip| !ip.is_empty()),
+            source_ranges: spec.load_balancer_source_ranges,
+            ingress: status.load_balancer.ingress,
+        };
+        let value = (service.load_balancer || service.has_finalizer()).then_some(service);
+        Ok(Decoded { uid: metadata.uid, resource_version: metadata.resource_version, value, foreign_write })
+    }
+
+    fn placeholder(object: Object) -> Self {
+        Self { namespace: object.namespace, name: object.name, uid: object.uid, ..Self::default() }
+    }
+
+    fn weight(&self) -> usize {
+        let texts =
+            [&self.namespace, &self.name, &self.uid].into_iter().chain(&self.class).chain(&self.load_balancer_ip);
+        let texts = texts.chain(&self.finalizers).chain(&self.source_ranges);
+        let texts = texts.chain(self.ports.iter().flat_map(|port| [&port.name].into_iter().chain(&port.app_protocol)));
+        let texts = texts.chain(self.ingress.iter().flat_map(|entry| entry.ip.iter().chain(&entry.hostname)));
+        map_weight(&self.annotations) + texts_weight(texts) + size_of_val(&*self.ingress) + self.ip_families.len()
+    }
+}
+
+/// The ready endpoints in one EndpointSlice.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct EndpointSlice {
+    pub namespace: String,
+    pub service: String,
+    ports: Vec<SlicePort>,
+    /// Each ready Pod's IP and Node.
+    pods: Vec<(std::net::IpAddr, Option<String>)>,
+}
+
+impl EndpointSlice {
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.ports.iter().flat_map(|port| {
+            self.pods.iter().filter_map(|(ip, node)| {
+                let port_name = port.name.clone().unwrap_or_default();
+                Some(Endpoint { port_name, ip: *ip, port: port.port?, node: node.clone() })
+            })
+        })
+    }
+}
+
+#[derive(Debug, Deserialize, PartialEq, Eq)]
+struct SlicePort {
+    name: Option<String>,
+    port: Option<u16>,
+}
+
+#[derive(Deserialize)]
+struct WireSlice<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+    ports: Option<Vec<SlicePort>>,
+    endpoints: Option<Vec<SliceEndpoint>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SliceEndpoint {
+    addresses: Vec<String>,
+    conditions: EndpointConditions,
+    node_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct EndpointConditions {
+    ready: Option<bool>,
+    terminating: Option<bool>,
+}
+
+impl Watched for EndpointSlice {
+    const PATH: &'static str = "/apis/discovery.k8s.io/v1/endpointslices";
+    const NAME: &'static str = "EndpointSlices";
+    const LIMIT: usize = limits::ENDPOINT_SLICES;
+
+    fn decode(json: &str) -> serde_json::Result<Decoded<Self>> {
+        let WireSlice { mut metadata, ports, endpoints } = serde_json::from_str(json)?;
+        let serving = |endpoint: &SliceEndpoint| {
+            endpoint.conditions.ready != Some(false) && endpoint.conditions.terminating != Some(true)
+        };
+        let pods = endpoints.into_iter().flatten().filter(serving);
+        let pods = pods.filter_map(|pod| Some((pod.addresses.first()?.parse().ok()?, pod.node_name))).collect();
+        let value = metadata.labels.remove("kubernetes.io/service-name").map(|service| Self {
+            namespace: metadata.namespace,
+            service,
+            ports: ports.unwrap_or_default(),
+            pods,
+        });
+        Ok(Decoded { uid: metadata.uid, resource_version: metadata.resource_version, value, foreign_write: None })
+    }
+
+    fn placeholder(_: Object) -> Self {
+        Self::default()
+    }
+
+    /// Counts the endpoints as the planner gets them, one for each port and Pod.
+    fn weight(&self) -> usize {
+        let names = texts_weight(self.pods.iter().flat_map(|(_, node)| node)) + size_of_val(&*self.pods);
+        let ports = texts_weight(self.ports.iter().flat_map(|port| &port.name));
+        names * self.ports.len().max(1) + ports * self.pods.len().max(1) + self.namespace.len() + self.service.len()
+    }
+}
