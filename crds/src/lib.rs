@@ -16,6 +16,9 @@ pub use status::*;
 /// On a config: the `status.plan.id` that a person approves.
 pub const APPROVED_PLAN_ANNOTATION: &str = "cloudseed.dev/approved-plan";
 
+/// On a config: any new value has the whole cluster read and planned afresh, and then shows in `status.sync.request`.
+pub const RESYNC_ANNOTATION: &str = "cloudseed.dev/resync";
+
 /// Every CustomResourceDefinition of cloudseed.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     vec![CloudControllerConfig::crd(), ProviderVersionPolicy::crd()]

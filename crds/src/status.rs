@@ -1,4 +1,4 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,9 @@ pub struct ConfigStatus {
     /// Totals over all planned actions, listed or not. Absent until every object has been planned once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanSummary>,
+    /// The latest full sync. Absent until every object has been planned once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<SyncStatus>,
     /// What the safety rules remember between restarts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub safety: Option<SafetyStatus>,
@@ -125,7 +128,7 @@ pub struct SafetyStatus {
     /// Whether each login is known to be for the cluster's own project.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub credentials: Vec<CredentialStatus>,
-    /// Absent until cloudseed has planned the whole cluster in Active mode.
+    /// Absent until cloudseed has held the Lease, and again once another controller has been in charge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub takeover: Option<TakeoverStatus>,
     /// The ID of the plan that was approved last.
@@ -151,9 +154,27 @@ pub struct CredentialStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TakeoverStatus {
-    /// Whether nothing is left in `pending`.
-    pub complete: bool,
+    /// The controllers whose objects have been looked at: `nodes`, `loadBalancers` or `routes`.
+    pub controllers: Vec<String>,
     /// UIDs of the objects whose destructive actions still need approval.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SyncStatus {
+    /// The version that it ran under.
+    pub version: Version,
+    /// The value of the annotation `cloudseed.dev/resync` when it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// When the last object had been planned. The cloud was read successfully before that.
+    pub completed_at: Time,
+    /// The objects that have a finding now, other than a wait for approval. At most 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing: Vec<String>,
+    /// How many there are, listed or not.
+    #[serde(default)]
+    pub failing_total: u32,
 }

@@ -39,6 +39,8 @@ impl<T> Cache<T> {
         if let Some((_, error)) = failure.as_ref().filter(|(ended, _)| ended.elapsed() < FAILURE_SHARED_FOR) {
             return Err(error.clone());
         }
+        // Lets callers that were woken together state their `read_after` first, so that this fetch serves them too.
+        tokio::task::yield_now().await;
         let asked = Instant::now();
         match fetch.await {
             Ok(answer) => {
@@ -87,6 +89,9 @@ mod tests {
 
         let next = early.fresh();
         let (first, during) = tokio::join!(biased; cache.get(&next, fetch()), async {
+            while fetches.load(Ordering::Relaxed) < 2 {
+                tokio::task::yield_now().await;
+            }
             let later = Call { read_after: Instant::now() + Duration::from_nanos(1), ..early.clone() };
             cache.get(&later, fetch()).await
         });

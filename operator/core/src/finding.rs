@@ -25,6 +25,7 @@ pub mod reason {
     pub const UNKNOWN_MINOR: &str = "UnknownKubernetesMinor";
     pub const APPROVAL_REQUIRED: &str = "ApprovalRequired";
     pub const CREDENTIALS_UNPROVEN: &str = "CredentialsUnproven";
+    pub const CLOUD_UNAVAILABLE: &str = "CloudUnavailable";
     pub const SECOND_WRITER: &str = "SecondWriter";
     pub const LEASE_HELD_BY_ANOTHER: &str = "LeaseHeldByAnother";
 
@@ -44,7 +45,6 @@ pub mod reason {
     pub const UNSUPPORTED_ANNOTATION: &str = "UnsupportedAnnotation";
     pub const INVALID_SERVICE: &str = "InvalidService";
     pub const BALANCER_NOT_OURS: &str = "LoadBalancerNotOurs";
-    pub const ORPHANED_BALANCER: &str = "OrphanedLoadBalancer";
     pub const EMPTY_POOL: &str = "UnAvailableLoadBalancer";
     pub const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
     pub const UPDATE_FAILED: &str = "UpdateLoadBalancerFailed";

@@ -6,6 +6,7 @@
 pub mod finding;
 pub mod logic;
 pub mod model;
+pub mod placement;
 pub mod plan;
 pub mod provider;
 pub mod rollout;

@@ -1,0 +1,82 @@
+//! The command line.
+
+mod reference;
+mod run;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use cloudseed_cloud::{CallRecord, Http};
+
+use crate::{
+    providers::{ProviderArgs, Providers},
+    session::Connector,
+};
+
+/// One operator that does the work of many cloud-controller-managers.
+#[derive(Parser)]
+#[command(name = "cloudseed", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator against the seed cluster that KUBECONFIG names, or the one it runs in
+    Run(Box<run::Args>),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Write the files that are generated from the code
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
+}
+
+/// The flags of every command that talks to user clusters and clouds.
+#[derive(clap::Args)]
+struct ConnectArgs {
+    /// Allow only these hosts as a kubeconfig's server. A leading dot matches subdomains [default: any]
+    #[arg(long, env = "CLOUDSEED_ALLOW_API_SERVER", value_name = "HOST", value_delimiter = ',')]
+    allow_api_server: Vec<String>,
+    /// A PEM bundle to trust for cloud endpoints, beside the system's certificates
+    #[arg(long, env = "CLOUDSEED_CLOUD_CA_FILE", value_name = "FILE")]
+    cloud_ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    providers: ProviderArgs,
+}
+
+impl ConnectArgs {
+    fn connector(self, observer: impl Fn(CallRecord) + Send + Sync + 'static) -> anyhow::Result<Connector> {
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let roots = self.cloud_ca_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let http = Http::new(&roots, observer).context("cannot set up HTTPS for the clouds")?;
+        Ok(Connector::new(Providers::new(self.providers, &http)?, self.allow_api_server))
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime");
+    runtime.and_then(|runtime| runtime.block_on(execute(command))).unwrap_or_else(|error| {
+        eprintln!("cloudseed: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::run(*args).await?,
+        Command::Crds => print(&reference::crds()?.into_iter().map(|(_, yaml)| yaml).collect::<String>())?,
+        Command::Generate { directory } => reference::write_all(&directory)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}

@@ -1,0 +1,28 @@
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+/// What keeps this replica from being ready. No user cluster has a say in it.
+#[derive(Default)]
+pub struct Health(Mutex<BTreeMap<&'static str, String>>);
+
+impl Health {
+    pub fn starting(&self, part: &'static str) {
+        self.0.lock().insert(part, "starting".to_owned());
+    }
+
+    pub fn failing(&self, part: &'static str, cause: String) {
+        if self.0.lock().insert(part, cause.clone()).as_ref() != Some(&cause) {
+            tracing::error!(part, cause, "not ready");
+        }
+    }
+
+    pub fn working(&self, part: &'static str) {
+        self.0.lock().remove(part);
+    }
+
+    /// One line for each part that is not working.
+    pub fn troubles(&self) -> Vec<String> {
+        self.0.lock().iter().map(|(part, cause)| format!("{part}: {cause}")).collect()
+    }
+}

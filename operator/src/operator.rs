@@ -1,0 +1,24 @@
+use std::time::Duration;
+
+use crate::{
+    fleet::Configs,
+    health::Health,
+    metrics::Metrics,
+    replicas::Replicas,
+    seed::{SecretWatch, Seed},
+    session::Connector,
+    versions::Versions,
+};
+
+/// What the tasks of one replica share. Nothing in it is locked across I/O.
+pub struct Operator {
+    pub seed: Seed,
+    pub configs: Configs,
+    pub secrets: SecretWatch,
+    pub replicas: Replicas,
+    pub versions: Versions,
+    pub connector: Connector,
+    pub resync_interval: Duration,
+    pub metrics: Metrics,
+    pub health: Health,
+}

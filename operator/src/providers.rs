@@ -1,0 +1,57 @@
+//! From a config's `provider` to the code that talks to that cloud.
+
+use std::sync::Arc;
+
+use cloudseed_cloud::{Endpoint, Http};
+use cloudseed_core::provider::Provider;
+use cloudseed_crds::{CloudControllerConfig, providers::Chosen};
+use cloudseed_hetzner::{Hetzner, LocalLogins};
+use secrecy::ExposeSecret;
+
+use crate::{
+    problem::{Problem, Reason},
+    seed::Secrets,
+};
+
+/// Where the clouds are. Only the operator's owner says this, never a tenant.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Clouds")]
+pub struct ProviderArgs {
+    /// The Hetzner Cloud API, with its base path
+    #[arg(long, env = "CLOUDSEED_HETZNER_ENDPOINT", value_name = "URL", default_value = "https://api.hetzner.cloud/v1")]
+    hetzner_endpoint: Endpoint,
+    /// The Hetzner Robot API
+    #[arg(long, env = "CLOUDSEED_ROBOT_ENDPOINT", value_name = "URL", default_value = "https://robot-ws.your-server.de")]
+    robot_endpoint: Endpoint,
+}
+
+pub struct Providers {
+    hetzner: Hetzner,
+}
+
+impl Providers {
+    pub fn new(args: ProviderArgs, http: &Http) -> anyhow::Result<Self> {
+        let logins = Arc::new(LocalLogins::default());
+        let hetzner = Hetzner::new(http.for_provider("hetzner"), args.hetzner_endpoint, args.robot_endpoint, logins);
+        Ok(Self { hetzner })
+    }
+
+    /// Reads the config's Secrets, and asks no cloud.
+    pub async fn build(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Arc<dyn Provider>, Problem> {
+        let chosen = config.spec.provider.chosen().ok_or_else(|| {
+            Problem::new(Reason::InvalidSpec, "spec.provider must name exactly one provider that this build knows")
+        })?;
+        let built = match chosen {
+            Chosen::Hetzner(spec) => {
+                let token = secrets.text(&spec.token_secret_ref.name, &spec.token_secret_ref.key).await?;
+                let mut robot = None;
+                if let Some(name) = spec.robot.as_ref().map(|robot| &robot.secret_ref.name) {
+                    robot = Some((secrets.text(name, "user").await?, secrets.text(name, "password").await?));
+                }
+                let robot = robot.as_ref().map(|(user, password)| (user.expose_secret(), password.expose_secret()));
+                self.hetzner.provider(spec, token.expose_secret(), robot)
+            }
+        };
+        built.map_err(|message| Problem::new(Reason::InvalidCloudConfig, message))
+    }
+}

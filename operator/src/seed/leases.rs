@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use cloudseed_cluster::{
+    ApiError,
+    lease::{Lease, LeaseApi},
+};
+use kube::{Api, api::Patch};
+
+use super::{Seed, timed};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The Leases in the operator's own namespace. They skip the queue of other requests, since lateness has a meaning.
+#[derive(Clone)]
+pub struct SeedLeases(pub Api<Lease>);
+
+impl SeedLeases {
+    pub fn new(seed: &Seed, namespace: &str) -> Self {
+        Self(Api::namespaced(seed.client.clone(), namespace))
+    }
+
+    /// Creates or overwrites a Lease that nobody else writes.
+    pub async fn announce(&self, name: &str, lease: &Lease) -> Result<(), ApiError> {
+        let params = kube::api::PatchParams::apply("cloudseed").force();
+        timed(TIMEOUT, self.0.patch(name, &params, &Patch::Apply(lease))).await.map(drop)
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), ApiError> {
+        timed(TIMEOUT, self.0.delete(name, &Default::default())).await.map(drop)
+    }
+}
+
+impl LeaseApi for SeedLeases {
+    async fn read(&self, name: &str) -> Result<Option<Lease>, ApiError> {
+        timed(TIMEOUT, self.0.get_opt(name)).await
+    }
+
+    async fn write(&self, name: &str, lease: &Lease) -> Result<Lease, ApiError> {
+        match lease.metadata.resource_version {
+            Some(_) => timed(TIMEOUT, self.0.replace(name, &Default::default(), lease)).await,
+            None => timed(TIMEOUT, self.0.create(&Default::default(), lease)).await,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Talking to the seed cluster, where the configs, their Secrets and the replicas' Leases live.
+
+mod leases;
+mod secrets;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use cloudseed_cluster::{ApiError, Fault};
+use cloudseed_core::text::{clip, with_causes};
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{Api, api::ObjectMeta};
+pub use leases::SeedLeases;
+pub use secrets::{SecretWatch, Secrets};
+use tokio::sync::Semaphore;
+pub use watch::watch;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// However many clusters start at once, the seed sees no more requests than this at a time.
+const CONCURRENT_REQUESTS: usize = 16;
+
+#[derive(Clone)]
+pub struct Seed {
+    pub client: kube::Client,
+    turns: Arc<Semaphore>,
+}
+
+impl Seed {
+    /// Finds the seed as `kubectl` does.
+    pub async fn find() -> anyhow::Result<Self> {
+        let config = kube::Config::infer().await;
+        Self::with(config.context("cannot find the seed cluster; set KUBECONFIG, or run inside it")?)
+    }
+
+    pub fn with(mut config: kube::Config) -> anyhow::Result<Self> {
+        // Its own retries would hold one request for minutes.
+        config.default_retry = false;
+        let client = kube::Client::try_from(config).context("cannot use the seed's kubeconfig")?;
+        Ok(Self { client, turns: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)) })
+    }
+
+    /// Runs one request in its turn, under a deadline.
+    pub async fn request<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+        let _turn = self.turns.acquire().await;
+        timed(TIMEOUT, request).await
+    }
+
+    /// Records an event on one of our own resources. It is only a courtesy, so failure is logged.
+    pub async fn event(&self, object: ObjectReference, warning: bool, reason: &str, message: &str) {
+        let namespace = object.namespace.clone().unwrap_or_else(|| "default".to_owned());
+        let prefix: String = object.name.iter().flat_map(|name| name.chars()).take(200).collect();
+        let name = format!("{}.{:016x}", prefix.trim_end_matches(['.', '-']), fastrand::u64(..));
+        let now = Some(Time(jiff::Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            involved_object: object,
+            type_: Some(if warning { "Warning" } else { "Normal" }.to_owned()),
+            reason: Some(reason.to_owned()),
+            message: Some(clip(message, 1000)),
+            source: Some(EventSource { component: Some("cloudseed".to_owned()), host: None }),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            count: Some(1),
+            ..Event::default()
+        };
+        let events = Api::namespaced(self.client.clone(), &namespace);
+        if let Err(error) = self.request(events.create(&Default::default(), &event)).await {
+            tracing::warn!(%error, "cannot record an event in the seed");
+        }
+    }
+}
+
+async fn timed<T>(timeout: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(timeout, Box::pin(request)).await {
+        Ok(result) => result.map_err(|error| described(&error)),
+        Err(_) => Err(ApiError::new(Fault::Unreachable, format!("the seed did not answer within {timeout:?}"))),
+    }
+}
+
+fn described(error: &kube::Error) -> ApiError {
+    match error {
+        kube::Error::Api(status) => {
+            let message = format!("the seed answered {}: {}", status.code, clip(&status.message, 500));
+            ApiError::new(Fault::of_status(status.code), message)
+        }
+        // The parser's message may quote a Secret.
+        kube::Error::SerdeError(_) => ApiError::new(Fault::Undecodable, "the seed's answer cannot be decoded"),
+        other => ApiError::new(Fault::Unreachable, format!("cannot reach the seed: {}", with_causes(other))),
+    }
+}

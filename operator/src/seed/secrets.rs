@@ -1,0 +1,168 @@
+//! The Secrets that configs name. The operator watches only the metadata of the seed's Secrets and keeps none of it;
+//! it reads a Secret's data only while a config that it serves names it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use cloudseed_cluster::ApiError;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, ResourceExt, core::PartialObjectMeta};
+use kube_runtime::watcher::Event;
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use tokio::sync::watch;
+
+use super::Seed;
+use crate::{
+    health::Health,
+    problem::{Problem, Reason},
+};
+
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Tells the readers of a Secret about its latest resourceVersion, which is empty when that is not known.
+#[derive(Clone, Default)]
+pub struct SecretWatch(Arc<Mutex<HashMap<(String, String), Interest>>>);
+
+struct Interest {
+    readers: watch::Sender<String>,
+    /// Whether the listing under way has yet to show it.
+    unlisted: bool,
+}
+
+impl SecretWatch {
+    pub async fn run(&self, seed: &Seed, health: &Health) {
+        let api = Api::<PartialObjectMeta<Secret>>::all(seed.client.clone());
+        super::watch(api, "", "Secrets", health, |event| {
+            let mut interests = self.0.lock();
+            let (secret, version) = match event {
+                Event::Init => return interests.values_mut().for_each(|interest| interest.unlisted = true),
+                Event::InitDone => {
+                    // These may have been deleted while nobody was watching.
+                    let missing = interests.values().filter(|interest| interest.unlisted);
+                    return missing.for_each(|interest| drop(interest.readers.send_replace(String::new())));
+                }
+                Event::InitApply(secret) | Event::Apply(secret) => {
+                    let version = secret.resource_version();
+                    (secret, version)
+                }
+                Event::Delete(secret) => (secret, None),
+            };
+            if let Some(interest) = interests.get_mut(&(secret.namespace().unwrap_or_default(), secret.name_any())) {
+                interest.unlisted = false;
+                interest.readers.send_replace(version.unwrap_or_default());
+            }
+        })
+        .await;
+    }
+
+    fn subscribe(&self, namespace: &str, name: &str) -> watch::Receiver<String> {
+        let mut interests = self.0.lock();
+        // Sweeping only when the map is about to grow keeps the cost per subscription constant.
+        if interests.len() == interests.capacity() {
+            interests.retain(|_, interest| !interest.readers.is_closed());
+        }
+        let interest = interests.entry((namespace.to_owned(), name.to_owned()));
+        interest.or_insert_with(|| Interest { readers: watch::Sender::default(), unlisted: false }).readers.subscribe()
+    }
+}
+
+/// One config's Secrets, all from its own namespace. They stay in memory, so a retry asks nothing of the seed.
+pub struct Secrets {
+    seed: Seed,
+    api: Api<Secret>,
+    namespace: String,
+    watch: SecretWatch,
+    held: BTreeMap<String, Held>,
+}
+
+struct Held {
+    news: watch::Receiver<String>,
+    /// Empty if the Secret does not exist.
+    version: String,
+    data: Option<BTreeMap<String, ByteString>>,
+    outdated: bool,
+    in_use: bool,
+}
+
+impl Secrets {
+    pub fn new(seed: &Seed, namespace: &str, watch: SecretWatch) -> Self {
+        let api = Api::namespaced(seed.client.clone(), namespace);
+        Self { seed: seed.clone(), api, namespace: namespace.to_owned(), watch, held: BTreeMap::new() }
+    }
+
+    /// Forgets the Secrets that were not asked for since the last call.
+    pub fn forget_unused(&mut self) {
+        self.held.retain(|_, held| std::mem::take(&mut held.in_use));
+    }
+
+    /// One key as text, without a byte order mark or the white space around it.
+    pub async fn text(&mut self, name: &str, key: &str) -> Result<SecretString, Problem> {
+        let namespace = &self.namespace;
+        let held = self.held.entry(name.to_owned()).or_insert_with(|| Held {
+            // Subscribing comes before reading, so that no change falls in between.
+            news: self.watch.subscribe(namespace, name),
+            version: String::new(),
+            data: None,
+            outdated: true,
+            in_use: true,
+        });
+        held.in_use = true;
+        if held.outdated {
+            held.reread(&self.seed, &self.api, name).await.map_err(|error| {
+                Problem::new(Reason::SeedUnavailable, format!("cannot read Secret {namespace}/{name}: {error}"))
+            })?;
+        }
+        let missing = |what: String| Problem::new(Reason::SecretNotFound, format!("Secret {namespace}/{name} {what}"));
+        let data = held.data.as_ref().ok_or_else(|| missing("does not exist; create it".to_owned()))?;
+        let keys = || cloudseed_core::text::some_of(data.keys(), 10);
+        let bytes = data.get(key).ok_or_else(|| missing(format!("has no key {key:?}; its keys are: {}", keys())))?;
+        let text = str::from_utf8(&bytes.0).map_err(|_| missing(format!("has no UTF-8 text under key {key:?}")))?;
+        let text = text.trim_start_matches('\u{feff}');
+        // The first line of a longer file keeps its indentation, which YAML depends on.
+        match if text.trim().contains('\n') { text.trim_end() } else { text.trim() } {
+            "" => Err(missing(format!("has nothing under key {key:?}"))),
+            text => Ok(text.into()),
+        }
+    }
+
+    /// Returns when the data of a Secret in use has changed. It may be cancelled at any point.
+    pub async fn changed(&mut self) {
+        loop {
+            for (name, held) in self.held.iter_mut().filter(|(_, held)| held.outdated) {
+                match held.reread(&self.seed, &self.api, name).await {
+                    Ok(true) => return,
+                    Ok(false) => {}
+                    Err(_) => tokio::time::sleep(RETRY).await,
+                }
+            }
+            if self.held.is_empty() {
+                return std::future::pending().await;
+            }
+            if self.held.values().all(|held| !held.outdated) {
+                futures::future::select_all(self.held.values_mut().map(|held| Box::pin(held.hear()))).await;
+            }
+        }
+    }
+}
+
+impl Held {
+    async fn hear(&mut self) {
+        if self.news.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+        self.outdated = *self.news.borrow_and_update() != self.version;
+    }
+
+    /// True if the data is not what it was.
+    async fn reread(&mut self, seed: &Seed, api: &Api<Secret>, name: &str) -> Result<bool, ApiError> {
+        let secret = seed.request(api.get_opt(name)).await?;
+        self.outdated = false;
+        self.version = secret.as_ref().and_then(ResourceExt::resource_version).unwrap_or_default();
+        let data = secret.map(|secret| secret.data.unwrap_or_default());
+        Ok(std::mem::replace(&mut self.data, data) != self.data)
+    }
+}

@@ -1,0 +1,182 @@
+//! From a config and its Secrets to a user cluster that answers.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cloudseed_cluster::{ApiError, Client, Kubeconfig};
+use cloudseed_core::{logic::Minor, model::ClusterIdentity, provider::Provider};
+use cloudseed_crds::{CloudControllerConfig, NodeMode};
+use ipnet::IpNet;
+use kube::ResourceExt;
+use secrecy::ExposeSecret;
+use tokio::sync::Semaphore;
+
+use crate::{
+    problem::{Problem, Reason},
+    providers::Providers,
+    seed::Secrets,
+};
+
+/// How many clusters list their objects at once, which bounds the memory of a cold start.
+const CONCURRENT_LISTINGS: usize = 16;
+
+/// What the operator's owner has set up for all clusters.
+pub struct Connector {
+    providers: Providers,
+    allowed_servers: Vec<String>,
+    pub(super) listings: Semaphore,
+}
+
+/// Which controllers run.
+#[derive(Clone, Debug)]
+pub struct Controllers {
+    pub nodes: NodeMode,
+    pub lifecycle: bool,
+    pub balancers: bool,
+    /// Empty if routes are off.
+    pub cluster_cidrs: Vec<IpNet>,
+}
+
+/// A config that makes sense, with its Secrets read. Nothing has been asked of its cluster or cloud.
+pub struct Inputs {
+    pub api: Client,
+    pub provider: Arc<dyn Provider>,
+    pub controllers: Controllers,
+    config_uid: Arc<str>,
+    cluster_name: String,
+}
+
+pub struct Connection {
+    pub api: Client,
+    pub provider: Arc<dyn Provider>,
+    pub controllers: Controllers,
+    pub config_uid: Arc<str>,
+    pub identity: ClusterIdentity,
+    pub server_version: String,
+    pub minor: Minor,
+    /// What the provider was configured with.
+    config_map: BTreeMap<String, String>,
+}
+
+impl Connector {
+    /// `allowed_servers` are host names, or suffixes that begin with a dot. None at all allows every host.
+    pub fn new(providers: Providers, allowed_servers: Vec<String>) -> Self {
+        Self { providers, allowed_servers, listings: Semaphore::new(CONCURRENT_LISTINGS) }
+    }
+
+    pub async fn inputs(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Inputs, Problem> {
+        let api = Box::pin(self.client(config, secrets)).await?;
+        let provider = Box::pin(self.providers.build(config, secrets)).await?;
+        let controllers = controllers(config, &*provider).map_err(|message| Problem::new(Reason::InvalidSpec, message))?;
+        let config_uid = config.uid().unwrap_or_default().into();
+        Ok(Inputs { api, provider, controllers, config_uid, cluster_name: config.spec.cluster_name.clone() })
+    }
+
+    async fn client(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Client, Problem> {
+        let reference = &config.spec.kubeconfig_secret_ref;
+        let text = secrets.text(&reference.name, &reference.key).await?;
+        let client = Kubeconfig::parse(text.expose_secret()).and_then(|kubeconfig| {
+            let host = kubeconfig.server.host_str().unwrap_or_default();
+            if !allows(&self.allowed_servers, host) {
+                return Err(format!("its server {host} is not one that the operator's --allow-api-server permits"));
+            }
+            Client::new(kubeconfig)
+        });
+        client.map_err(|why| Problem::new(Reason::InvalidKubeconfig, format!("the kubeconfig in Secret {} is refused: {why}", reference.name)))
+    }
+}
+
+fn allows(patterns: &[String], host: &str) -> bool {
+    let host = host.trim_end_matches('.');
+    let mut patterns = patterns.iter().map(|pattern| pattern.trim_end_matches('.').to_ascii_lowercase()).peekable();
+    patterns.peek().is_none() || patterns.any(|p| if p.starts_with('.') { host.ends_with(&p) } else { host == p })
+}
+
+fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> Result<Controllers, String> {
+    let spec = &config.spec.controllers;
+    let has_machines = provider.instances().is_some();
+    let nodes = spec.nodes.unwrap_or(if has_machines { NodeMode::Cloud } else { NodeMode::UntaintOnly });
+    if nodes == NodeMode::Cloud && !has_machines {
+        return Err("this provider has no machines; set controllers.nodes to UntaintOnly or Disabled".to_owned());
+    }
+    let cidr = |text: &String| {
+        let cidr = text.trim().parse::<IpNet>().map(|cidr| cidr.trunc());
+        cidr.map_err(|_| format!("controllers.routes.clusterCIDRs has {text:?}, which is not a CIDR like 10.244.0.0/16"))
+    };
+    let cluster_cidrs: Vec<IpNet> = spec.routes.iter().flat_map(|routes| &routes.cluster_cidrs).map(cidr).collect::<Result<_, _>>()?;
+    if cluster_cidrs.iter().any(|cidr| cidr.prefix_len() == 0) {
+        return Err("controllers.routes.clusterCIDRs covers every address, and so would claim every route".to_owned());
+    }
+    if !cluster_cidrs.is_empty() && provider.routes().is_none() {
+        return Err("controllers.routes is set, but the provider's settings name no network or route table".to_owned());
+    }
+    Ok(Controllers {
+        nodes,
+        lifecycle: spec.node_lifecycle && has_machines && nodes != NodeMode::UntaintOnly,
+        balancers: spec.load_balancers && provider.balancers().is_some(),
+        cluster_cidrs,
+    })
+}
+
+impl Controllers {
+    pub fn ask_about_machines(&self) -> bool {
+        self.nodes == NodeMode::Cloud || self.lifecycle
+    }
+
+    pub fn routes(&self) -> bool {
+        !self.cluster_cidrs.is_empty()
+    }
+
+    pub fn use_the_cloud(&self) -> bool {
+        self.ask_about_machines() || self.balancers || self.routes()
+    }
+}
+
+impl Inputs {
+    pub async fn connect(self) -> Result<Connection, Problem> {
+        let Self { api, mut provider, controllers, config_uid, cluster_name } = self;
+        let server_version = api.version().await?;
+        let minor = server_version.parse().map_err(|message| Problem::new(Reason::ClusterReplyInvalid, message))?;
+        let identity = ClusterIdentity { name: cluster_name, id: api.cluster_id().await? };
+        let config_map = read_config_map(&api, &*provider).await?;
+        if !provider.config_maps().is_empty() {
+            provider = provider.configured(&config_map).map_err(|why| Problem::new(Reason::InvalidCloudConfig, why))?;
+        }
+        Ok(Connection { api, provider, controllers, config_uid, identity, server_version, minor, config_map })
+    }
+}
+
+impl Connection {
+    /// Whether the cluster still has the version and settings that it had when we connected.
+    pub(super) async fn is_current(&self) -> Result<bool, ApiError> {
+        Ok(self.api.version().await? == self.server_version
+            && read_config_map(&self.api, &*self.provider).await? == self.config_map)
+    }
+}
+
+async fn read_config_map(api: &Client, provider: &dyn Provider) -> Result<BTreeMap<String, String>, ApiError> {
+    for (namespace, name) in provider.config_maps() {
+        if let Some(data) = api.config_map(namespace, name).await? {
+            return Ok(data);
+        }
+    }
+    Ok(BTreeMap::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_allowed_by_whole_name_or_by_suffix() {
+        let patterns = [".svc.cluster.local".to_owned(), "API.example.com.".to_owned()];
+        for (host, allowed) in [
+            ("apiserver.a.svc.cluster.local.", true),
+            ("api.example.com", true),
+            ("evil-api.example.com", false),
+            ("svc.cluster.local.example.com", false),
+        ] {
+            assert_eq!(allows(&patterns, host), allowed, "{host}");
+        }
+        assert!(allows(&[], "anything"));
+    }
+}

@@ -1,0 +1,95 @@
+//! The Services that have or want a balancer, by the group that they are planned in.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use cloudseed_core::model::Service;
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub service: Arc<Service>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Wanted,
+    /// Deleted or of another type, and still holding the finalizer.
+    Leaving,
+    /// The cloud is clean, and the finalizer is being dropped.
+    Released,
+    /// We saw it go before its cleanup, because somebody took the finalizer off.
+    Vanished,
+    /// Only the cloud still knows of it.
+    Orphan,
+}
+
+impl Stage {
+    pub fn exists_in_cluster(self) -> bool {
+        !matches!(self, Self::Vanished | Self::Orphan)
+    }
+}
+
+#[derive(Default)]
+pub struct Demands {
+    /// By group and UID.
+    claims: BTreeMap<(String, String), Claim>,
+    groups: BTreeMap<String, String>,
+    live: Arc<BTreeSet<String>>,
+}
+
+impl Demands {
+    pub fn get(&self, uid: &str) -> Option<(&str, &Claim)> {
+        let group = self.groups.get(uid)?;
+        Some((group, self.claims.get(&(group.clone(), uid.to_owned()))?))
+    }
+
+    pub fn set(&mut self, group: &str, claim: Claim) {
+        let uid = claim.service.uid.clone();
+        if let Some(old_group) = self.groups.insert(uid.clone(), group.to_owned()) {
+            self.claims.remove(&(old_group, uid.clone()));
+        }
+        self.set_live(&uid, claim.stage.exists_in_cluster());
+        self.claims.insert((group.to_owned(), uid), claim);
+    }
+
+    pub fn set_stage(&mut self, uid: &str, stage: Stage) {
+        if let Some((group, claim)) = self.get(uid).map(|(group, claim)| (group.to_owned(), claim.clone())) {
+            self.set(&group, Claim { stage, ..claim });
+        }
+    }
+
+    pub fn remove(&mut self, uid: &str) {
+        if let Some(group) = self.groups.remove(uid) {
+            self.claims.remove(&(group, uid.to_owned()));
+            self.set_live(uid, false);
+        }
+    }
+
+    /// Passes under way share the set, so it is only copied when it really changes.
+    fn set_live(&mut self, uid: &str, live: bool) {
+        match (self.live.contains(uid), live) {
+            (false, true) => drop(Arc::make_mut(&mut self.live).insert(uid.to_owned())),
+            (true, false) => drop(Arc::make_mut(&mut self.live).remove(uid)),
+            _ => {}
+        }
+    }
+
+    pub fn live(&self) -> Arc<BTreeSet<String>> {
+        self.live.clone()
+    }
+
+    /// Oldest first.
+    pub fn of_group(&self, group: &str) -> Vec<Claim> {
+        let claims = self.claims.range((group.to_owned(), String::new())..).take_while(|((key, _), _)| key == group);
+        let mut claims: Vec<Claim> = claims.map(|(_, claim)| claim.clone()).collect();
+        claims.sort_by_key(|claim| claim.service.created);
+        claims
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Claim)> {
+        self.claims.iter().map(|((group, _), claim)| (group.as_str(), claim))
+    }
+}

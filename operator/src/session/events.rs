@@ -1,0 +1,74 @@
+//! Events in the user cluster. They are sent in the background, so that no controller waits for one.
+
+use std::{collections::VecDeque, time::Duration};
+
+use cloudseed_cluster::Event;
+use cloudseed_core::{
+    finding::{Finding, reason},
+    model::{Kind, Object},
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Purpose, Session};
+
+pub const NODE_SOURCE: &str = "cloud-node-controller";
+pub const LIFECYCLE_SOURCE: &str = "cloud-node-lifecycle-controller";
+pub const SERVICE_SOURCE: &str = "service-controller";
+const ROUTE_SOURCE: &str = "route_controller";
+
+/// Beyond this the oldest are dropped. The findings are in the status all the same.
+const OUTBOX_LIMIT: usize = 2000;
+/// An API server keeps events for an hour.
+const REPEAT_FINDINGS: Duration = Duration::from_secs(50 * 60);
+
+#[derive(Default)]
+pub struct Outbox {
+    events: Mutex<VecDeque<Event>>,
+    filled: Notify,
+}
+
+impl Session {
+    pub(super) fn tell(&self, object: &Object, source: &'static str, reason: &'static str, message: impl Into<String>) {
+        self.post(Event { object: object.clone(), warning: false, source, reason, message: message.into() });
+    }
+
+    pub(super) fn warn(&self, Finding { object, reason, message }: &Finding) {
+        let source = match (object.kind, *reason) {
+            (Kind::Service, _) => SERVICE_SOURCE,
+            (_, reason::ROUTE_FAILED | reason::POD_CIDR_OUTSIDE) => ROUTE_SOURCE,
+            (_, reason::DELETING_NODE_FAILED | reason::INSTANCE_CHECK_FAILED) => LIFECYCLE_SOURCE,
+            _ => NODE_SOURCE,
+        };
+        self.post(Event { object: object.clone(), warning: true, source, reason, message: message.clone() });
+    }
+
+    fn post(&self, event: Event) {
+        let in_cluster = event.object.kind == Kind::Node || !event.object.namespace.is_empty();
+        if self.purpose == Purpose::Write && in_cluster {
+            let mut events = self.events.events.lock();
+            if events.len() == OUTBOX_LIMIT {
+                events.pop_front();
+            }
+            events.push_back(event);
+            self.events.filled.notify_one();
+        }
+    }
+
+    pub(super) async fn send_events(&self) {
+        let Some(fence) = self.fence() else { return };
+        let mut repeat = tokio::time::interval_at(tokio::time::Instant::now() + REPEAT_FINDINGS, REPEAT_FINDINGS);
+        loop {
+            let batch = std::mem::take(&mut *self.events.events.lock());
+            for event in batch {
+                if let Err(error) = Box::pin(self.connection.api.record(fence, &event, &self.replica)).await {
+                    tracing::debug!(%error, "an event was lost");
+                }
+            }
+            tokio::select! {
+                () = self.events.filled.notified() => {}
+                _ = repeat.tick() => self.state().ledger.findings().for_each(|finding| self.warn(finding)),
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The route controller.
+
+use std::sync::Arc;
+
+use cloudseed_core::{
+    finding::reason,
+    model::{Node, Object},
+    plan::route::{self, RoutePlan},
+    provider::{Call, CloudError, ErrorClass, Routes},
+    safety::{Change, Proposals},
+};
+use futures::{StreamExt, stream};
+
+use super::{
+    Session,
+    ledger::{Author, Report},
+    queue::{Cause, Next, Pass},
+    setback,
+};
+
+const CONDITION_WRITES: usize = 16;
+
+pub async fn pass(session: &Session, pass: Pass) -> Next {
+    let Some(routes) = session.connection.provider.routes() else { return Next::Done };
+    match converge(session, routes, pass).await {
+        Ok(next) => next,
+        Err(error) => session.set_back(Author::Routes, &Object::routes(), reason::ROUTE_SYNC_FAILED, &error, pass),
+    }
+}
+
+async fn plan(session: &Session, routes: &dyn Routes, call: &Call) -> Result<(RoutePlan, Vec<Change>), CloudError> {
+    let nodes = || session.state().nodes.values().cloned().collect::<Vec<Arc<Node>>>();
+    let table = routes.observe(call, &nodes()).await?;
+    let mut proposals = Proposals::guarding(&Object::routes(), session.guard(&Object::routes(), session.main_credential()));
+    // The Nodes are read again: one that joined meanwhile has no next hop yet, but already claims its CIDR.
+    let plan = route::plan(&nodes(), &table, &session.connection.controllers.cluster_cidrs, &mut proposals);
+    Ok((plan, proposals.into_changes()))
+}
+
+async fn converge(session: &Session, routes: &dyn Routes, pass: Pass) -> Result<Next, CloudError> {
+    let mut call = session.call(pass.trigger);
+    let (mut planned, mut changes) = plan(session, routes, &call).await?;
+    let doubtful = pass.trigger.cause == Cause::Nearby && !planned.findings.is_empty();
+    if doubtful || session.needs_confirming(pass.trigger, &changes) {
+        call = session.confirming_call(pass.trigger);
+        (planned, changes) = plan(session, routes, &call).await?;
+    }
+    let mut next = Next::Done;
+    if let Some(fence) = session.fence() {
+        let mut failures = Vec::new();
+        let tried = planned.edits.clone();
+        if !tried.is_empty() {
+            tracing::info!(add = tried.add.len(), remove = tried.remove.len(), "changing routes");
+            failures = routes.execute(&call, &tried).await;
+            (planned, changes) = plan(session, routes, &call.fresh()).await?;
+        }
+        let left = &planned.edits;
+        let remaining = left.add.iter().map(|route| (route.destination, Some(&route.node), tried.add.contains(route)));
+        let remaining = remaining.chain(left.remove.iter().map(|route| (route.destination, None, tried.remove.contains(route))));
+        let mut untried = Vec::new();
+        for (destination, name, was_tried) in remaining {
+            if !was_tried {
+                untried.extend(name.cloned());
+                next = next.max(Next::After(std::time::Duration::ZERO));
+                continue;
+            }
+            let unchanged = CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
+            let error = failures.iter().find(|(failed, _)| *failed == destination).map_or(unchanged, |(_, error)| error.clone());
+            let node = name.and_then(|name| session.state().nodes.values().find(|node| node.name == *name).map(|node| node.object()));
+            let (object, reason) = node.map_or((Object::routes(), reason::ROUTE_SYNC_FAILED), |node| (node, reason::ROUTE_FAILED));
+            let (finding, retry) = session.judge(&object, reason, &error.during(format_args!("route {destination}")), pass);
+            planned.findings.extend(finding);
+            next = next.max(retry);
+        }
+        planned.conditions.retain(|(node, _)| !untried.contains(&node.name));
+        let writes = std::mem::take(&mut planned.conditions).into_iter().map(|(node, condition)| async move {
+            (node.object(), session.connection.api.set_network_condition(fence, &node, &condition).await)
+        });
+        let mut writes = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONDITION_WRITES);
+        while let Some((object, written)) = writes.next().await {
+            if let Err(error) = written.map(|update| session.absorb(update)) {
+                let (finding, retry) = session.judge(&object, reason::NODE_UPDATE_FAILED, &setback::of_cluster(error), pass);
+                planned.findings.extend(finding);
+                next = next.max(retry);
+            }
+        }
+    }
+    let settled = next == Next::Done;
+    if planned.findings.iter().any(|finding| finding.reason == reason::ROUTE_FAILED) {
+        next = next.max(Next::RETRY);
+    }
+    let report = Report { findings: planned.findings, changes };
+    let next = next.max(session.second_look(Author::Routes, &Object::routes(), &report));
+    session.conclude(Author::Routes, &Object::routes(), report, settled);
+    Ok(next)
+}

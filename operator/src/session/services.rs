@@ -1,0 +1,358 @@
+//! The Service controller. A pass takes one group of Services through rounds of observe, plan and execute.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use cloudseed_core::{
+    finding::reason,
+    model::{Object, Service},
+    plan::{
+        node_set::NodeSet,
+        service::{self, ServicePlan, ServiceStep},
+    },
+    provider::{AnyBalancers, BalancerInput, Call, CloudError, Demand, ErrorClass, Fence, Outcome, State, Writes},
+    safety::{Change, Guard, Proposals, service_witness},
+};
+use futures::{StreamExt, stream};
+
+use super::{
+    Purpose, Session,
+    demands::{Claim, Stage},
+    events::SERVICE_SOURCE,
+    ledger::{Author, Report},
+    queue::{Cause, Next, Pass, Trigger},
+    setback,
+};
+
+pub const CONCURRENCY: usize = 16;
+const CLUSTER_WRITES: usize = 16;
+/// More than any provider needs for one job. A pass that uses them up goes to the back of the queue.
+const ROUNDS: usize = 16;
+const SHORTEST_WAIT: Duration = Duration::from_millis(200);
+
+pub async fn pass(session: &Session, group: String, pass: Pass) -> Next {
+    let Some(balancers) = session.balancers() else { return Next::Done };
+    let call = session.call(pass.trigger);
+    GroupPass { session, balancers, group, pass, call, announced: BTreeSet::new(), errors: BTreeMap::new() }.run().await
+}
+
+struct GroupPass<'a> {
+    session: &'a Session,
+    balancers: &'a dyn AnyBalancers,
+    group: String,
+    pass: Pass,
+    call: Call,
+    /// The UIDs of the Services that this pass has begun to change.
+    announced: BTreeSet<String>,
+    /// What failed in the latest round, by Service UID.
+    errors: BTreeMap<String, CloudError>,
+}
+
+/// One round's plan for the whole group.
+struct Planned<'a> {
+    services: Vec<PlannedService>,
+    /// The admitted changes to the cloud.
+    cloud_changes: Vec<Change>,
+    writes: Option<Box<dyn Writes + 'a>>,
+}
+
+struct PlannedService {
+    claim: Claim,
+    outcome: Outcome,
+    plan: ServicePlan,
+    changes: Vec<Change>,
+}
+
+impl<'a> GroupPass<'a> {
+    async fn run(mut self) -> Next {
+        let (session, trigger) = (self.session, self.pass.trigger);
+        let mut confirmed = trigger.cause == Cause::Changed;
+        let mut last_round = None;
+        for _ in 0..ROUNDS {
+            let claims = self.claims().await;
+            if claims.is_empty() {
+                return self.conclude(Vec::new());
+            }
+            let mut planned = match self.plan(&claims).await {
+                Ok(planned) => planned,
+                Err(error) => return self.set_back(&claims, &error),
+            };
+            let doubtful = |planned: &PlannedService| {
+                let absent = planned.outcome.state == State::Absent;
+                absent || session.needs_confirming(trigger, &planned.changes)
+            };
+            if !std::mem::replace(&mut confirmed, true) && planned.services.iter().any(doubtful) {
+                self.call = session.confirming_call(trigger);
+                continue;
+            }
+            let Some(fence) = session.fence() else { return self.conclude(planned.services) };
+
+            let changing: BTreeSet<&str> = planned.cloud_changes.iter().map(|change| change.object.uid.as_str()).collect();
+            let stuck = last_round.as_ref() == Some(&planned.cloud_changes);
+            // An error counts only while the change that met it is still outstanding.
+            self.errors.retain(|uid, _| stuck && changing.contains(uid.as_str()) || !self.announced.contains(uid));
+            for planned in planned.services.iter().filter(|p| changing.contains(p.claim.service.uid.as_str()) || p.plan.step.is_some()) {
+                self.announce(&planned.claim);
+            }
+            self.update_services(fence, &planned.services).await;
+            let Some(writes) = planned.writes.take() else { return self.conclude(planned.services) };
+            if stuck {
+                let unchanged = CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
+                for uid in changing {
+                    self.errors.entry(uid.to_owned()).or_insert_with(|| unchanged.clone());
+                }
+                return self.conclude(planned.services);
+            }
+            for change in &planned.cloud_changes {
+                tracing::info!(object = %change.object, destructive = change.destructive(), "{}", change.action);
+            }
+            for failure in writes.execute(&self.call).await {
+                for uid in changing.iter().filter(|uid| failure.service.as_deref().is_none_or(|failed| failed == **uid)) {
+                    self.errors.entry((*uid).to_owned()).or_insert_with(|| failure.error.clone());
+                }
+            }
+            self.call = self.call.fresh();
+            last_round = Some(planned.cloud_changes);
+        }
+        Next::RETRY
+    }
+
+    /// The group's Services. The finalizer comes first: nothing is built for a Service that could vanish unseen.
+    async fn claims(&mut self) -> Vec<Claim> {
+        let session = self.session;
+        let unguarded = |claim: &Claim| claim.stage == Stage::Wanted && !claim.service.has_finalizer();
+        let mut claims = session.state().demands.of_group(&self.group);
+        let Some(fence) = session.fence().filter(|_| claims.iter().any(unguarded)) else { return claims };
+        claims.retain(|claim| unguarded(claim) && !self.errors.contains_key(&claim.service.uid));
+        let writes = claims.into_iter().map(|claim| async move {
+            let written = session.connection.api.add_finalizer(fence, &claim.service).await;
+            (claim, written)
+        });
+        for (claim, written) in stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await {
+            match written {
+                Ok(update) => {
+                    session.absorb(update);
+                    self.announce(&claim);
+                }
+                Err(error) => drop(self.errors.insert(claim.service.uid.clone(), setback::of_cluster(error))),
+            }
+        }
+        let mut claims = session.state().demands.of_group(&self.group);
+        claims.retain(|claim| !unguarded(claim));
+        claims
+    }
+
+    fn input(&self, claims: &[Claim]) -> BalancerInput {
+        let (session, state) = (self.session, &mut *self.session.state());
+        let demands = claims.iter().map(|Claim { service, stage }| {
+            let uids = state.slices_of.get(&(service.namespace.clone(), service.name.clone())).into_iter().flatten();
+            let endpoints: BTreeSet<_> = uids.filter_map(|uid| state.slices.get(uid)).flat_map(|slice| slice.value.endpoints()).collect();
+            Demand { service: service.clone(), wanted: *stage == Stage::Wanted, endpoints: endpoints.into_iter().collect() }
+        });
+        let demands = demands.collect();
+        let nodes = state.node_set.get_or_insert_with(|| Arc::new(NodeSet::new(state.nodes.values().cloned(), session.logic)));
+        let (cluster, live_services) = (session.connection.identity.clone(), state.demands.live());
+        BalancerInput { cluster, logic: session.logic, demands, nodes: nodes.clone(), live_services }
+    }
+
+    fn guards(&self, claims: &[Claim]) -> Proposals {
+        let (mut proposals, credential) = (Proposals::default(), self.session.main_credential());
+        for Claim { service, stage } in claims {
+            let object = service.object();
+            let guard = Guard {
+                published: !service.ingress.is_empty(),
+                leaving: *stage != Stage::Wanted,
+                orphan: *stage == Stage::Orphan,
+                ..self.session.guard(&object, credential)
+            };
+            proposals.guard(&object, guard);
+        }
+        proposals
+    }
+
+    async fn plan(&self, claims: &[Claim]) -> Result<Planned<'a>, CloudError> {
+        let (session, input) = (self.session, self.input(claims));
+        let credential = session.main_credential();
+        let (mut round, mut proposals) = loop {
+            let mut proposals = self.guards(claims);
+            let round = self.balancers.observe_and_plan(&self.call, &input, &mut proposals).await?;
+            let mut found = round.outcomes.iter().flat_map(|(uid, outcome)| outcome.found_addresses.iter().map(move |a| (uid, a)));
+            // A plan that proves the credentials was held back for nothing, so it is made again.
+            if !found.any(|(uid, address)| session.resolved(credential, &service_witness(uid, address))) {
+                break (round, proposals);
+            }
+        };
+        let cloud_changes = proposals.changes().iter().filter(|change| change.hold.is_none()).cloned().collect();
+        let ip_mode = session.logic.writes_ip_mode(session.connection.minor);
+        let mut services = Vec::new();
+        for claim in claims {
+            let (service, wanted) = (&claim.service, claim.stage == Stage::Wanted);
+            let outcome = round.outcomes.remove(&service.uid).unwrap_or_default();
+            if wanted && !service.has_finalizer() {
+                proposals.note(&service.object(), "add the finalizer");
+            }
+            let plan = if claim.stage.exists_in_cluster() {
+                service::plan(service, wanted, &outcome, &input.nodes, ip_mode, &mut proposals)
+            } else {
+                ServicePlan { step: None, findings: outcome.findings.clone() }
+            };
+            services.push(PlannedService { claim: claim.clone(), outcome, plan, changes: Vec::new() });
+        }
+        let mut changes: BTreeMap<String, Vec<Change>> = BTreeMap::new();
+        for change in proposals.into_changes() {
+            changes.entry(change.object.uid.clone()).or_default().push(change);
+        }
+        for planned in &mut services {
+            planned.changes = changes.remove(&planned.claim.service.uid).unwrap_or_default();
+        }
+        Ok(Planned { services, cloud_changes, writes: round.writes })
+    }
+
+    /// Whether this pass only moves backends of a Service that is already served.
+    fn is_update(&self, service: &Service) -> bool {
+        self.pass.trigger.cause == Cause::Nearby && !service.ingress.is_empty()
+    }
+
+    fn announce(&mut self, Claim { service, stage }: &Claim) {
+        if !self.announced.insert(service.uid.clone()) {
+            return;
+        }
+        let (reason, message) = match stage {
+            Stage::Wanted if self.is_update(service) => return,
+            Stage::Wanted => ("EnsuringLoadBalancer", "Bringing the load balancer in line with the Service"),
+            _ => ("DeletingLoadBalancer", "Deleting the load balancer"),
+        };
+        self.session.tell(&service.object(), SERVICE_SOURCE, reason, message);
+    }
+
+    async fn update_services(&mut self, fence: &Fence, services: &[PlannedService]) {
+        let session = self.session;
+        let steps = services.iter().filter_map(|planned| Some((&planned.claim.service, planned.plan.step.as_ref()?)));
+        let writes = steps.map(|(service, step)| async move {
+            let written = match step {
+                ServiceStep::Publish(ingress) => session.connection.api.publish(fence, service, ingress).await,
+                ServiceStep::Release => {
+                    let leaving = session.state().demands.get(&service.uid).is_some_and(|(_, claim)| claim.stage == Stage::Leaving);
+                    if leaving {
+                        session.state().demands.set_stage(&service.uid, Stage::Released);
+                    }
+                    session.connection.api.release(fence, service).await
+                }
+            };
+            (service, step, written)
+        });
+        for (service, step, written) in stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await {
+            match written {
+                Ok(_) if *step == ServiceStep::Release => self.finish_cleanup(service),
+                Ok(update) => session.absorb(update),
+                Err(error) => drop(self.errors.insert(service.uid.clone(), setback::of_cluster(error))),
+            }
+        }
+    }
+
+    fn finish_cleanup(&self, service: &Service) {
+        if self.announced.contains(&service.uid) {
+            self.session.tell(&service.object(), SERVICE_SOURCE, "DeletedLoadBalancer", "The load balancer is deleted");
+        }
+        let state = &mut *self.session.state();
+        // It may have become a LoadBalancer again meanwhile.
+        if state.demands.get(&service.uid).is_some_and(|(_, claim)| claim.stage != Stage::Wanted) {
+            self.session.forget(state, &service.uid);
+        }
+    }
+
+    fn failure_reason(&self, Claim { service, stage }: &Claim) -> &'static str {
+        match stage {
+            Stage::Wanted if self.is_update(service) => reason::UPDATE_FAILED,
+            Stage::Wanted => reason::SYNC_FAILED,
+            _ => reason::DELETE_FAILED,
+        }
+    }
+
+    fn is_claimed(&self, claim: &Claim) -> bool {
+        self.session.state().demands.get(&claim.service.uid).is_some()
+    }
+
+    fn set_back(&self, claims: &[Claim], error: &CloudError) -> Next {
+        let set_back = |claim: &Claim| {
+            // A write that failed says more than the read that failed after it.
+            let error = self.errors.get(&claim.service.uid).unwrap_or(error);
+            self.session.set_back(Author::Services, &claim.service.object(), self.failure_reason(claim), error, self.pass)
+        };
+        let next = claims.iter().filter(|claim| self.is_claimed(claim)).map(set_back).max().unwrap_or(Next::Done);
+        // What was read before this pass's writes must not serve the next one, as it would if that were postponed.
+        if self.announced.is_empty() { next } else { next.max(Next::RETRY) }
+    }
+
+    fn conclude(mut self, services: Vec<PlannedService>) -> Next {
+        let mut next = Next::Done;
+        for planned in services {
+            next = next.max(self.conclude_service(planned));
+        }
+        // These never got their finalizer.
+        let claim_of = |uid: &String| self.session.state().demands.get(uid).map(|(_, claim)| claim.clone());
+        for (claim, error) in self.errors.iter().filter_map(|(uid, error)| Some((claim_of(uid)?, error))) {
+            next = next.max(self.set_back(&[claim], error));
+        }
+        next
+    }
+
+    fn conclude_service(&mut self, PlannedService { claim, outcome, plan, changes }: PlannedService) -> Next {
+        let (session, object) = (self.session, claim.service.object());
+        let error = self.errors.remove(&object.uid);
+        if outcome.state == State::Absent && !claim.stage.exists_in_cluster() {
+            self.finish_cleanup(&claim.service);
+        }
+        if !self.is_claimed(&claim) {
+            return Next::Done;
+        }
+        let held = changes.iter().any(|change| change.hold.is_some());
+        let mut report = Report { findings: plan.findings, changes };
+        let mut next = match outcome.state {
+            State::Waiting(delay) => Next::After(delay.max(SHORTEST_WAIT)),
+            State::Changing if session.fence().is_some() && !held => Next::RETRY,
+            _ => session.second_look(Author::Services, &object, &report),
+        };
+        if let Some(error) = &error {
+            let (finding, retry) = session.judge(&object, self.failure_reason(&claim), error, self.pass);
+            next = next.max(retry).max(Next::RETRY);
+            let Some(finding) = finding else { return next };
+            report.findings.push(finding);
+        }
+        let served = error.is_none() && matches!(outcome.state, State::Serving(_));
+        if served && self.announced.contains(&object.uid) {
+            let updated = self.is_update(&claim.service) && plan.step.is_none() && self.pass.trigger.cause == Cause::Nearby;
+            let reason = if updated { "UpdatedLoadBalancer" } else { "EnsuredLoadBalancer" };
+            session.tell(&object, SERVICE_SOURCE, reason, "The load balancer matches the Service and its Nodes");
+        }
+        if matches!(session.purpose, Purpose::Survey(_)) {
+            session.state().outcomes.insert(object.uid.clone(), outcome);
+        }
+        session.conclude(Author::Services, &object, report, served);
+        next
+    }
+}
+
+/// Finds what the cloud still holds for Services that went while nobody was watching. A failure is left to the next
+/// resync: the passes of live Services report a cloud that cannot be read.
+pub async fn find_orphans(session: &Session, trigger: Trigger) {
+    if let Some(balancers) = session.balancers() {
+        let owners = balancers.list_owners(&session.call(trigger), &session.connection.identity).await;
+        let state = &mut *session.state();
+        for Object { namespace, name, uid, .. } in owners.into_iter().flatten() {
+            let malformed = state.services.get(&uid).is_some_and(|entry| entry.malformed.is_some());
+            if state.demands.get(&uid).is_none() && !malformed {
+                let name = if name.is_empty() { uid.clone() } else { name };
+                let service = Arc::new(Service { namespace, name, uid, ..Service::default() });
+                let group = balancers.group_of(&service);
+                state.ledger.expect(&service.uid, Author::Services);
+                state.demands.set(&group, Claim { service, stage: Stage::Orphan });
+                session.service_queue.add(&group, Trigger::now(Cause::Nearby));
+            }
+        }
+    }
+    session.file(Author::Orphans, &Object::cluster(), Report::default());
+}

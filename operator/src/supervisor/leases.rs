@@ -1,0 +1,132 @@
+//! The user cluster's Leases, which open and shut a session's fence.
+
+use std::time::{Duration, Instant};
+
+use cloudseed_cluster::{
+    ApiError, Client, Fault,
+    lease::{Elector, RETRY_PERIOD, Standing},
+};
+use cloudseed_core::{placement::Replica, provider::Fence};
+use cloudseed_crds::CloudControllerConfig;
+use kube::ResourceExt;
+use tokio::time::{sleep_until, timeout_at};
+
+use crate::{
+    problem::{Problem, Reason},
+    replicas::Replicas,
+    session::{Connection, Session},
+};
+
+const CONTROLLER_LEASE: &str = "cloud-controller-manager";
+/// For this long, another replica's Lease is taken for a hand-over under way: it is polled fast and not reported.
+const HAND_OVER: Duration = Duration::from_secs(3);
+const HAND_OVER_POLL: Duration = Duration::from_millis(100);
+
+pub struct Leases {
+    pub cluster_id: String,
+    config_uid: String,
+    /// A later one is only sought while the earlier ones are held.
+    electors: Vec<Elector<Client>>,
+}
+
+impl Leases {
+    pub fn new(connection: &Connection, me: &Replica, config: &CloudControllerConfig) -> Self {
+        let config_uid = config.uid().unwrap_or_default();
+        let names = [CONTROLLER_LEASE].into_iter().chain(connection.provider.stock_leases().iter().copied());
+        let elector = |name| Elector::new(connection.api.clone(), name, format!("{}_{config_uid}", me.identity));
+        Self { cluster_id: connection.identity.id.clone(), electors: names.map(elector).collect(), config_uid }
+    }
+
+    /// Hands the Leases to the replica with this identity, or leaves them free.
+    pub async fn pass_on(&mut self, successor: Option<&str>) {
+        let holder = successor.map(|replica| format!("{replica}_{}", self.config_uid));
+        for elector in self.electors.iter_mut().rev() {
+            if let Err(error) = elector.pass_on(holder.as_deref()).await {
+                tracing::warn!(%error, "cannot pass the Lease on; it will expire");
+            }
+        }
+    }
+
+    /// Waits for the Leases, opens the session's fence, and renews until that fails.
+    pub async fn keep(&mut self, session: &Session, replicas: &Replicas, is_owner: impl Fn() -> bool) -> Problem {
+        let mut until = match Box::pin(self.acquire(session, replicas, is_owner)).await {
+            Ok(until) => until,
+            Err(error) => return error.into(),
+        };
+        let fence = Fence::open_until(until);
+        session.open(fence.clone());
+        tracing::info!("holding the Lease");
+        let mut last_error = None;
+        loop {
+            sleep_until(until.min(Instant::now() + RETRY_PERIOD).into()).await;
+            let step = if fence.is_open() { timeout_at(until.into(), Box::pin(self.step(false))).await.ok() } else { None };
+            match step {
+                Some(Ok((_, Standing::Held { until: renewed }))) if fence.extend(renewed) => (until, last_error) = (renewed, None),
+                Some(Ok((name, Standing::Taken { holder, .. }))) => {
+                    return Problem::new(Reason::LeaseLost, format!("{holder} has taken Lease kube-system/{name}"));
+                }
+                Some(Ok((name, Standing::Free))) => {
+                    return Problem::new(Reason::LeaseLost, format!("Lease kube-system/{name} was deleted or changed"));
+                }
+                Some(Err(error)) if error.fault == Fault::Unreachable => last_error = Some(error),
+                Some(Err(error)) => return error.into(),
+                _ => {
+                    let lapsed = || Problem::new(Reason::LeaseLost, Reason::LeaseLost.meaning());
+                    return last_error.map_or_else(lapsed, Problem::from);
+                }
+            }
+            // An outage of the seed stops no cluster. But if another replica still reaches it, that one knows better.
+            if let Some(successor) = self.electors.first().and_then(Elector::wanted_by).filter(|_| replicas.is_cut_off()) {
+                let successor = successor.to_owned();
+                fence.shut();
+                if tokio::time::timeout(super::DRAIN_TIMEOUT, super::drained(&fence)).await.is_ok() {
+                    Box::pin(self.pass_on(successor.strip_suffix(&format!("_{}", self.config_uid)))).await;
+                }
+                return Problem::new(Reason::LeaseLost, "this replica has lost the seed, and gave the Lease up");
+            }
+        }
+    }
+
+    /// A free Lease is only taken once the session could use it, so that a broken config displaces no working CCM.
+    async fn acquire(&mut self, session: &Session, replicas: &Replicas, is_owner: impl Fn() -> bool) -> Result<Instant, ApiError> {
+        let started = Instant::now();
+        loop {
+            let able = session.is_able();
+            let (name, standing) = self.step(able && !replicas.is_cut_off()).await?;
+            let mut next = Instant::now() + RETRY_PERIOD;
+            match standing {
+                Standing::Held { until } => return Ok(until),
+                Standing::Free => session.lease_is_free(),
+                Standing::Taken { holder, until } => {
+                    let sibling = holder.strip_suffix(&format!("_{}", self.config_uid));
+                    let handing_over = sibling.is_some() && started.elapsed() < HAND_OVER;
+                    if handing_over {
+                        next = Instant::now() + HAND_OVER_POLL;
+                    }
+                    let given_up = sibling.is_some_and(|id| replicas.live().borrow().iter().all(|live| live.identity != id));
+                    if let Some(elector) = self.electors.first_mut().filter(|_| given_up && !handing_over && is_owner()) {
+                        elector.ask_for().await?;
+                    }
+                    session.lease_is_taken(name, &holder, sibling.is_none(), !handing_over);
+                    next = next.min(until);
+                }
+            }
+            tokio::select! {
+                () = sleep_until(next.into()) => {}
+                () = session.able(), if !able => {}
+            }
+        }
+    }
+
+    /// The standing of all Leases together, and the name of the one that decides it.
+    async fn step(&mut self, may_acquire: bool) -> Result<(&'static str, Standing), ApiError> {
+        let mut earliest = None;
+        for elector in &mut self.electors {
+            match elector.step(may_acquire).await? {
+                Standing::Held { until } => earliest = earliest.or(Some(until)),
+                other => return Ok((elector.name(), other)),
+            }
+        }
+        Ok((CONTROLLER_LEASE, earliest.map_or(Standing::Free, |until| Standing::Held { until })))
+    }
+}

@@ -1,0 +1,258 @@
+//! One task per cluster. It runs one session after another, and nothing that goes wrong in it reaches other clusters.
+
+mod leases;
+mod reporter;
+mod status;
+
+use std::{
+    future::pending,
+    panic::AssertUnwindSafe,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use cloudseed_core::{
+    logic::{Logic, Minor},
+    placement::Role,
+    provider::{Fence, Priority, Provider},
+};
+use cloudseed_crds::{CloudControllerConfig, Mode, RESYNC_ANNOTATION, Version};
+use futures::FutureExt;
+use kube::ResourceExt;
+use leases::Leases;
+use reporter::Reporter;
+use tokio::{sync::watch, time::sleep};
+
+use crate::{
+    backoff::Backoff,
+    operator::Operator,
+    problem::{Problem, Reason},
+    seed::Secrets,
+    session::{Connection, Purpose, Session},
+};
+
+const BACKOFF: Backoff = Backoff::seconds(1, 20);
+/// A session that lasted this long resets the backoff.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+/// How long a write in flight may hold up a hand-over. After that the Lease is left to expire instead.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// What the fleet wants of a supervisor.
+#[derive(Clone)]
+pub struct Duty {
+    pub config: Arc<CloudControllerConfig>,
+    pub role: Role,
+    pub deleted: bool,
+}
+
+impl Duty {
+    fn serves(&self) -> bool {
+        self.role == Role::Owner || (self.role == Role::Standby && self.config.spec.mode == Mode::Active)
+    }
+
+    /// Whether a session that was started for `old` is still the right one.
+    fn continues(&self, old: &Self) -> bool {
+        let same_role = if old.serves() { self.serves() } else { self.role == old.role };
+        same_role
+            && self.config.metadata.generation == old.config.metadata.generation
+            && self.config.annotations().get(RESYNC_ANNOTATION) == old.config.annotations().get(RESYNC_ANNOTATION)
+    }
+}
+
+/// Why a session ended. No problem means that an input changed.
+type End = Option<Problem>;
+
+struct Supervisor {
+    operator: Arc<Operator>,
+    duty: watch::Receiver<Duty>,
+    reporter: Arc<Reporter>,
+    secrets: Secrets,
+    /// These outlive a session, so that a Lease can be passed on while the cluster is failing.
+    leases: Option<Leases>,
+    /// Kept between sessions, so that its account remembers the budget and refused logins.
+    provider: Option<Arc<dyn Provider>>,
+}
+
+pub async fn supervise(operator: Arc<Operator>, duty: watch::Receiver<Duty>) {
+    let namespace = duty.borrow().config.namespace().unwrap_or_default();
+    let mut supervisor = Supervisor {
+        reporter: Arc::new(Reporter::new(operator.clone(), duty.clone())),
+        secrets: Secrets::new(&operator.seed, &namespace, operator.secrets.clone()),
+        operator,
+        duty,
+        leases: None,
+        provider: None,
+    };
+    supervisor.run().await;
+}
+
+impl Supervisor {
+    async fn run(&mut self) {
+        let mut failures = 0;
+        loop {
+            let duty = self.duty.borrow_and_update().clone();
+            if let Role::Elsewhere(successor) = &duty.role {
+                return Box::pin(self.leave(&duty, successor.as_deref())).await;
+            }
+            if !duty.serves() || duty.config.spec.mode != Mode::Active {
+                Box::pin(self.pass_leases(None)).await;
+            }
+            let started = Instant::now();
+            let end = AssertUnwindSafe(Box::pin(self.attempt(&duty))).catch_unwind().await;
+            let end = end.unwrap_or_else(|_| Some(Problem::new(Reason::InternalError, Reason::InternalError.meaning())));
+            if end.is_none() || started.elapsed() > HEALTHY_AFTER {
+                failures = 0;
+            }
+            if let Some(problem) = end {
+                let delay = async {
+                    Box::pin(self.reporter.problem(&problem)).await;
+                    sleep(BACKOFF.delay(failures)).await;
+                };
+                failures = tokio::select! {
+                    () = delay => failures + 1,
+                    () = superseded(&mut self.duty, &duty, |_| false) => 0,
+                    () = self.secrets.changed() => 0,
+                };
+            }
+        }
+    }
+
+    async fn attempt(&mut self, duty: &Duty) -> End {
+        let config = &duty.config;
+        if config.spec.mode == Mode::Suspended || !duty.serves() {
+            self.provider = None;
+            self.secrets.forget_unused();
+            let resting = self.resting(config);
+            return Some(resting);
+        }
+        let inputs = tokio::select! {
+            inputs = self.operator.connector.inputs(config, &mut self.secrets) => inputs,
+            () = superseded(&mut self.duty, duty, |_| false) => return None,
+        };
+        self.secrets.forget_unused();
+        let inputs = match inputs {
+            Ok(inputs) => inputs,
+            Err(problem) => return Some(problem),
+        };
+        self.provider = Some(inputs.provider.clone());
+        let connection = tokio::select! {
+            connection = Box::pin(inputs.connect()) => connection,
+            () = self.reporter.while_connecting() => return None,
+            () = superseded(&mut self.duty, duty, |_| false) => return None,
+            () = self.secrets.changed() => return None,
+        };
+        match connection {
+            Ok(connection) => self.serve(duty, connection).await,
+            Err(problem) => Some(problem),
+        }
+    }
+
+    fn resting(&self, config: &CloudControllerConfig) -> Problem {
+        if config.spec.mode == Mode::Suspended {
+            return Problem::new(Reason::Suspended, "the cluster is suspended; set spec.mode to Active or Shadow");
+        }
+        let message = match self.operator.versions.expected(config).and_then(|version| version.release) {
+            Some(release) => format!("no replica of release {release} is running; start one with --release {release}"),
+            None => "no main replica of cloudseed is running".to_owned(),
+        };
+        Problem::new(Reason::NoReplica, message)
+    }
+
+    async fn serve(&mut self, duty: &Duty, connection: Connection) -> End {
+        let Self { operator, reporter, leases, .. } = self;
+        let (config, minor) = (&duty.config, connection.minor);
+        let version = operator.versions.choose(config, minor);
+        let outdated = |duty: &Duty| operator.versions.choose(&duty.config, minor) != version;
+        let logic = match runnable(operator, &version, minor) {
+            Ok(logic) => logic,
+            Err(problem) => {
+                // The minor in the status is what moves the cluster to a replica that can run it.
+                Box::pin(reporter.unserved(&connection, &problem)).await;
+                let _ = tokio::time::timeout(BACKOFF.cap, superseded(&mut self.duty, duty, outdated)).await;
+                return None;
+            }
+        };
+        let active = config.spec.mode == Mode::Active;
+        if let Some(old) = leases.as_mut().filter(|old| old.cluster_id != connection.identity.id) {
+            Box::pin(old.pass_on(None)).await;
+        }
+        *leases = active.then(|| Leases::new(&connection, &operator.replicas.me, config));
+        let purpose = if active { Purpose::Write } else { Purpose::Plan(Priority::Background) };
+        let session = Session::new(connection, logic, purpose, operator.resync_interval, &operator.replicas.me.name);
+        let report = reporter.session(&session, &version, config);
+
+        let mut control = pin!(async {
+            session.prepared().await;
+            session.begin(reporter.safety(&session).await);
+            Box::pin(session.prove_credentials()).await;
+            Box::pin(report.store_safety()).await;
+            session.control().await;
+        });
+        let role = self.duty.clone();
+        let keep_leases = async {
+            match leases {
+                Some(leases) => leases.keep(&session, &operator.replicas, || role.borrow().role == Role::Owner).await,
+                None => pending().await,
+            }
+        };
+        let end = tokio::select! {
+            () = &mut control => None,
+            end = session.observe(&operator.connector) => end.err(),
+            problem = keep_leases => Some(problem),
+            () = report.keep_current() => None,
+            () = superseded(&mut self.duty, duty, outdated) => None,
+            () = self.secrets.changed() => None,
+        };
+        if let Some(fence) = session.fence() {
+            fence.shut();
+            let drained = tokio::select! {
+                () = drained(fence) => true,
+                () = &mut control => false,
+                () = sleep(DRAIN_TIMEOUT) => false,
+            };
+            if !drained {
+                tracing::warn!("a write is still unanswered, so the Lease will not be passed on before it is renewed");
+                *leases = None;
+            }
+            Box::pin(report.finish()).await;
+        }
+        end
+    }
+
+    async fn leave(&mut self, duty: &Duty, successor: Option<&str>) {
+        self.pass_leases(successor).await;
+        let nobody_left = self.operator.replicas.live().borrow().is_empty();
+        if nobody_left && !duty.deleted {
+            self.reporter.last_word(&self.resting(&duty.config)).await;
+        }
+    }
+
+    async fn pass_leases(&mut self, successor: Option<&str>) {
+        if let Some(mut leases) = self.leases.take() {
+            leases.pass_on(successor).await;
+        }
+    }
+}
+
+/// The version's logic, if this replica is the one to run it.
+fn runnable(operator: &Operator, version: &Version, minor: Minor) -> Result<&'static Logic, Problem> {
+    if version.release != operator.replicas.me.release {
+        let message = format!("the cluster runs Kubernetes {minor}, and is moving to the replicas for that");
+        return Err(Problem::new(Reason::Connecting, message));
+    }
+    Logic::named(&version.logic).map_err(|message| Problem::new(Reason::UnknownLogicVersion, message))
+}
+
+/// Returns when what was started for `old` has to start over.
+async fn superseded(duty: &mut watch::Receiver<Duty>, old: &Duty, outdated: impl Fn(&Duty) -> bool) {
+    if duty.wait_for(|new| !new.continues(old) || outdated(new)).await.map(drop).is_err() {
+        pending::<()>().await;
+    }
+}
+
+async fn drained(fence: &Fence) {
+    while fence.writes_in_flight() > 0 {
+        sleep(Duration::from_millis(10)).await;
+    }
+}

@@ -1,0 +1,265 @@
+//! Writing a config's status, and its events and metrics with it.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use cloudseed_cluster::{ApiError, Fault};
+use cloudseed_core::{model::Kind, placement::Role, safety::SafetyRecord};
+use cloudseed_crds::{APPROVED_PLAN_ANNOTATION, CloudControllerConfig, ConfigStatus, Mode, READY, RESYNC_ANNOTATION, Version};
+use jiff::Timestamp;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{sync::watch, time::sleep};
+
+use super::{Duty, status};
+use crate::{
+    fleet::slim,
+    metrics::ClusterSummary,
+    operator::Operator,
+    problem::{Outlook, Problem, Reason},
+    session::{Connection, Session, Snapshot},
+};
+
+/// Changes that come together are written together, and a busy cluster costs the seed about one write a second.
+const GATHER: Duration = Duration::from_millis(150);
+const PAUSE: Duration = Duration::from_millis(850);
+/// Most sessions start within this time, and then need no write to say that they are starting.
+const CONNECTING_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Reporter {
+    operator: Arc<Operator>,
+    duty: watch::Receiver<Duty>,
+    /// The answer to our last request, which is newer than the watch for a moment.
+    answered: Mutex<Option<Arc<CloudControllerConfig>>>,
+}
+
+impl Reporter {
+    pub fn new(operator: Arc<Operator>, duty: watch::Receiver<Duty>) -> Self {
+        Self { operator, duty, answered: Mutex::default() }
+    }
+
+    fn config(&self) -> Arc<CloudControllerConfig> {
+        let watched = self.duty.borrow().config.clone();
+        let number = |config: &CloudControllerConfig| config.resource_version()?.parse::<u128>().ok();
+        let mut answered = self.answered.lock();
+        answered.take_if(|answered| number(answered) <= number(&watched));
+        answered.clone().unwrap_or(watched)
+    }
+
+    /// Never returns. Says so if a cluster that was at rest takes long to start.
+    pub async fn while_connecting(&self) {
+        sleep(CONNECTING_AFTER).await;
+        let config = self.config();
+        let ready = config.status.as_ref().and_then(|status| status.condition(READY));
+        if ready.is_none_or(|ready| [Reason::Suspended, Reason::NoReplica].iter().any(|r| r.as_str() == ready.reason)) {
+            Box::pin(self.problem(&Problem::new(Reason::Connecting, "connecting to the user cluster"))).await;
+        }
+        pending().await
+    }
+
+    /// Reports a cluster without a session. A failed write is made good at the next attempt.
+    pub async fn problem(&self, problem: &Problem) {
+        if self.speaks() {
+            self.last_word(problem).await;
+        }
+    }
+
+    /// Like [`Self::problem`], for a replica that is leaving with nobody to follow it.
+    pub async fn last_word(&self, problem: &Problem) {
+        self.summarise(false, None);
+        let generation = self.duty.borrow().config.metadata.generation;
+        let _logged = self.write(|status| self.set_problem(status, problem, generation)).await;
+    }
+
+    pub async fn unserved(&self, connection: &Connection, problem: &Problem) {
+        if self.speaks() {
+            self.summarise(false, None);
+            let generation = self.duty.borrow().config.metadata.generation;
+            let edit = |status: &mut ConfigStatus| {
+                status.kubernetes_version = Some(connection.server_version.clone());
+                self.set_problem(status, problem, generation);
+            };
+            let _logged = self.write(edit).await;
+        }
+    }
+
+    fn set_problem(&self, status: &mut ConfigStatus, problem: &Problem, generation: Option<i64>) {
+        status::clear_session(status);
+        let served = self.duty.borrow().role == Role::Owner;
+        status.replica = served.then(|| self.operator.replicas.me.name.clone());
+        status::set_conditions(status, Err(problem), generation, Timestamp::now());
+    }
+
+    /// The safety record to start a session with. After a wait, it is read from the seed: the last holder of the Lease
+    /// may have written it a moment ago.
+    pub async fn safety(&self, session: &Session) -> SafetyRecord {
+        let config = self.config();
+        let last_writer = config.status.as_ref().and_then(|status| status.replica.as_ref());
+        if last_writer.is_some_and(|replica| *replica != self.operator.replicas.me.name) {
+            let _else_the_watch_will_do = self.reread(&config).await;
+        }
+        status::remembered_safety(self.config().status.as_ref(), &session.connection.identity.id)
+    }
+
+    pub fn session<'a>(&'a self, session: &'a Session, version: &'a Version, config: &'a CloudControllerConfig) -> SessionReport<'a> {
+        SessionReport { reporter: self, session, version, config }
+    }
+
+    fn speaks(&self) -> bool {
+        matches!(self.duty.borrow().role, Role::Owner | Role::Caretaker) && !self.operator.replicas.is_cut_off()
+    }
+
+    fn summarise(&self, ready: bool, snapshot: Option<Snapshot>) {
+        let config = self.config();
+        let summary = ClusterSummary { namespace: config.namespace().unwrap_or_default(), name: config.name_any(), ready, snapshot };
+        self.operator.metrics.set_cluster(&config.uid().unwrap_or_default(), summary);
+    }
+
+    fn api(&self, config: &CloudControllerConfig) -> Api<CloudControllerConfig> {
+        Api::namespaced(self.operator.seed.client.clone(), &config.namespace().unwrap_or_default())
+    }
+
+    async fn reread(&self, config: &CloudControllerConfig) -> Result<(), ApiError> {
+        let current = self.operator.seed.request(self.api(config).get(&config.name_any())).await?;
+        if current.uid() != config.uid() {
+            return Err(ApiError::new(Fault::NotFound, "the config was deleted"));
+        }
+        *self.answered.lock() = Some(slim(current));
+        Ok(())
+    }
+
+    /// Applies `edit` to the latest status, and writes the difference if there is one.
+    async fn write(&self, edit: impl Fn(&mut ConfigStatus)) -> Result<(), ApiError> {
+        let mut conflicts = 0;
+        loop {
+            let config = self.config();
+            let old = config.status.clone().unwrap_or_default();
+            let mut new = old.clone();
+            edit(&mut new);
+            let Some(difference) = status::merge_patch(&json!(old), &json!(new)) else { return Ok(()) };
+            let patch = Patch::Merge(json!({"metadata": {"resourceVersion": config.resource_version()}, "status": difference}));
+            let (api, name) = (self.api(&config), config.name_any());
+            match self.operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await {
+                Ok(written) => {
+                    *self.answered.lock() = Some(slim(written));
+                    self.announce(&config, &old, &new).await;
+                    return Ok(());
+                }
+                Err(error) if error.fault == Fault::Conflict && conflicts < 3 => {
+                    conflicts += 1;
+                    self.reread(&config).await?;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot write the config's status");
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Logs a change of readiness. That, and findings with no object of their own, are events on the config.
+    async fn announce(&self, config: &CloudControllerConfig, old: &ConfigStatus, new: &ConfigStatus) {
+        let mut warnings = Vec::new();
+        if let Some(ready) = new.condition(READY).filter(|ready| old.condition(READY).is_none_or(|old| old.reason != ready.reason)) {
+            let calm = |reason: &Reason| reason.outlook() == Outlook::Resting || *reason == Reason::Connecting;
+            if new.is_ready() || Reason::ALL.iter().any(|reason| reason.as_str() == ready.reason && calm(reason)) {
+                tracing::info!(ready = new.is_ready(), reason = ready.reason, "{}", ready.message);
+            } else {
+                tracing::warn!(ready = false, reason = ready.reason, "{}", ready.message);
+                warnings.push((&ready.reason, &ready.message));
+            }
+        }
+        let general = [Kind::Cluster, Kind::Routes].map(|kind| format!("{kind:?}"));
+        let findings = new.findings.iter().filter(|finding| general.contains(&finding.object) && !old.findings.contains(finding));
+        warnings.extend(findings.map(|finding| (&finding.reason, &finding.message)));
+        warnings.dedup();
+        for (reason, message) in warnings {
+            self.operator.seed.event(config.object_ref(&()), true, reason, message).await;
+        }
+    }
+}
+
+/// Reports on one session.
+pub struct SessionReport<'a> {
+    reporter: &'a Reporter,
+    session: &'a Session,
+    version: &'a Version,
+    /// As it was when the session began.
+    config: &'a CloudControllerConfig,
+}
+
+impl SessionReport<'_> {
+    /// Never returns. Follows the session, and passes approvals to it.
+    pub async fn keep_current(&self) {
+        let mut duty = self.reporter.duty.clone();
+        tokio::select! {
+            () = self.reporter.while_connecting() => {}
+            () = self.session.determined() => {}
+        }
+        loop {
+            sleep(GATHER).await;
+            let approval = duty.borrow_and_update().config.annotations().get(APPROVED_PLAN_ANNOTATION).cloned();
+            if let Some(plan) = approval {
+                self.session.approve(plan.trim());
+            }
+            let written = Box::pin(self.publish()).await;
+            sleep(PAUSE).await;
+            if written.is_ok() {
+                tokio::select! {
+                    () = self.session.changed() => {}
+                    Ok(()) = duty.changed() => {}
+                }
+            }
+        }
+    }
+
+    /// Returns once the seed has the session's safety record: the witnesses must outlive whatever is written next.
+    pub async fn store_safety(&self) {
+        while self.session.fence().is_some() && self.write_safety().await.is_err() {
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// Leaves the latest safety record to whoever serves the cluster next.
+    pub async fn finish(&self) {
+        if !self.reporter.duty.borrow().deleted && !self.reporter.operator.replicas.is_cut_off() {
+            let _logged = tokio::time::timeout(Duration::from_secs(1), self.write_safety()).await;
+        }
+    }
+
+    async fn write_safety(&self) -> Result<(), ApiError> {
+        self.reporter.write(|status| self.set_safety(status)).await
+    }
+
+    /// The record and the cluster's ID are only ever written together.
+    fn set_safety(&self, status: &mut ConfigStatus) {
+        if let Some(record) = self.session.safety() {
+            status.cluster_id = Some(self.session.connection.identity.id.clone());
+            status.safety = Some(status::stored_safety(&record));
+        }
+    }
+
+    async fn publish(&self) -> Result<(), ApiError> {
+        let holds_lease = self.session.fence().is_some_and(|fence| fence.is_open());
+        let Some(readiness) = self.session.readiness().filter(|_| holds_lease || self.reporter.speaks()) else {
+            return Ok(());
+        };
+        let snapshot = self.session.snapshot();
+        self.reporter.summarise(readiness.is_ok(), Some(snapshot.clone()));
+        let good = match self.config.spec.mode {
+            Mode::Active => ("Active", "connected, synced and holding the Lease"),
+            _ => ("Shadow", "connected and synced; planning only"),
+        };
+        let edit = |status: &mut ConfigStatus| {
+            status.kubernetes_version = Some(self.session.connection.server_version.clone());
+            status.replica = Some(self.reporter.operator.replicas.me.name.clone());
+            self.set_safety(status);
+            status::set_session(status, &snapshot, self.version, self.config.annotations().get(RESYNC_ANNOTATION));
+            status::set_conditions(status, readiness.as_ref().map(|()| good), self.config.metadata.generation, Timestamp::now());
+        };
+        self.reporter.write(edit).await
+    }
+}

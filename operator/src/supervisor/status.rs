@@ -1,0 +1,193 @@
+//! What a config's status should say. Pure.
+
+use std::collections::BTreeSet;
+
+use cloudseed_core::{
+    finding::reason,
+    model::Kind,
+    safety::{Proof, SafetyRecord},
+};
+use cloudseed_crds::{
+    BalancerCounts, ConfigStatus, CredentialStatus, FindingEntry, NodeCounts, PlanSummary, PlannedAction, READY,
+    RECONCILING, STALLED, SafetyStatus, SyncStatus, TakeoverStatus, Version,
+};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde_json::{Map, Value};
+
+use crate::{
+    problem::{Outlook, Problem},
+    session::{Snapshot, count},
+};
+
+const FINDINGS_SHOWN: usize = 50;
+const ACTIONS_SHOWN: usize = 100;
+const FAILING_SHOWN: usize = 100;
+/// With more inherited objects than this the takeover is not stored, so that a restart begins it again.
+const INHERITED_STORED: usize = 500;
+const TAKEOVER_KINDS: [(Kind, &str); 3] = [(Kind::Node, "nodes"), (Kind::Service, "loadBalancers"), (Kind::Routes, "routes")];
+
+/// Sets our three conditions and leaves any others. As in Flux, the two abnormal ones are present only while true.
+pub fn set_conditions(status: &mut ConfigStatus, readiness: Result<(&str, &str), &Problem>, generation: Option<i64>, now: Timestamp) {
+    let (reason, message) = readiness.unwrap_or_else(|problem| (problem.reason.as_str(), &problem.message));
+    let mut wanted = vec![(READY, readiness.is_ok(), reason, message)];
+    match readiness.map_err(|problem| problem.reason.outlook()) {
+        Err(Outlook::Reconciling) => wanted.push((RECONCILING, true, reason, message)),
+        Err(Outlook::Stalled) => wanted.push((STALLED, true, reason, message)),
+        Ok(_) if status.sync.is_none() => wanted.push((RECONCILING, true, "FirstSync", "not every object has been planned yet")),
+        _ => {}
+    }
+    let conditions = wanted.into_iter().map(|(kind, value, reason, message)| {
+        let value = if value { "True" } else { "False" };
+        let unchanged = status.condition(kind).filter(|old| old.status == value);
+        Condition {
+            type_: kind.to_owned(),
+            status: value.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            observed_generation: generation,
+            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+        }
+    });
+    let others = status.conditions.iter().filter(|old| ![READY, RECONCILING, STALLED].contains(&old.type_.as_str()));
+    status.conditions = conditions.chain(others.cloned()).collect();
+    status.observed_generation = generation;
+}
+
+/// Drops what only a connected session can vouch for.
+pub fn clear_session(status: &mut ConfigStatus) {
+    status.findings.clear();
+    status.planned_actions.clear();
+    (status.findings_total, status.plan, status.sync) = (None, None, None);
+}
+
+pub fn set_session(status: &mut ConfigStatus, snapshot: &Snapshot, version: &Version, resync_request: Option<&String>) {
+    status.version = Some(version.clone());
+    status.nodes = Some(NodeCounts { total: snapshot.nodes, uninitialized: snapshot.uninitialized_nodes.count });
+    status.load_balancers = Some(BalancerCounts { total: snapshot.services, pending: snapshot.pending_services.count });
+    status.findings_total = Some(count(snapshot.findings.len()));
+    status.findings = (snapshot.findings.iter().take(FINDINGS_SHOWN))
+        .map(|finding| FindingEntry {
+            object: finding.object.to_string(),
+            reason: finding.reason.to_owned(),
+            message: finding.message.clone(),
+        })
+        .collect();
+    status.planned_actions = snapshot.changes.iter().take(ACTIONS_SHOWN).map(planned_action).collect();
+    status.plan = snapshot.synced_at.map(|_| PlanSummary {
+        id: snapshot.plan_id.clone(),
+        actions: count(snapshot.changes.len()),
+        destructive: count(snapshot.changes.iter().filter(|change| change.destructive()).count()),
+        held: count(snapshot.changes.iter().filter(|change| change.hold.is_some()).count()),
+    });
+    status.sync = snapshot.synced_at.map(|completed_at| {
+        let failing = snapshot.findings.iter().filter(|finding| finding.reason != reason::APPROVAL_REQUIRED);
+        let failing: BTreeSet<_> = failing.map(|finding| &finding.object).collect();
+        SyncStatus {
+            version: version.clone(),
+            request: resync_request.map(|request| cloudseed_core::text::clip(request, 200)),
+            completed_at: Time(completed_at),
+            failing: failing.iter().take(FAILING_SHOWN).map(ToString::to_string).collect(),
+            failing_total: count(failing.len()),
+        }
+    });
+}
+
+pub fn planned_action(change: &cloudseed_core::safety::Change) -> PlannedAction {
+    PlannedAction {
+        object: change.object.to_string(),
+        action: change.action.clone(),
+        destructive: change.destructive(),
+        held_by: change.hold.map(|hold| hold.as_str().to_owned()),
+    }
+}
+
+pub fn stored_safety(record: &SafetyRecord) -> SafetyStatus {
+    let credentials = record.proofs.iter().map(|(name, proof)| CredentialStatus {
+        name: name.clone(),
+        fingerprint: proof.fingerprint.clone(),
+        proven: proof.proven(),
+        witnesses: proof.witnesses.clone(),
+    });
+    let controllers = TAKEOVER_KINDS.iter().filter(|(kind, _)| record.taken_over.contains(kind));
+    let takeover = (!record.taken_over.is_empty() && record.inherited.len() <= INHERITED_STORED).then(|| TakeoverStatus {
+        controllers: controllers.map(|(_, name)| (*name).to_owned()).collect(),
+        pending: record.inherited.iter().cloned().collect(),
+    });
+    let approved = record.approved.iter().flat_map(|(uid, ids)| ids.iter().map(move |id| format!("{uid}/{id}")));
+    SafetyStatus {
+        credentials: credentials.collect(),
+        takeover,
+        approved_plan: record.approved_plan.clone(),
+        // What is cut off here is held again after a restart.
+        approved_actions: approved.take(INHERITED_STORED).collect(),
+    }
+}
+
+/// What the status remembers of the cluster with this ID. A kubeconfig that now leads elsewhere starts from nothing.
+pub fn remembered_safety(status: Option<&ConfigStatus>, cluster_id: &str) -> SafetyRecord {
+    let mut record = SafetyRecord::default();
+    let same_cluster = status.filter(|status| status.cluster_id.as_deref() == Some(cluster_id));
+    let Some(stored) = same_cluster.and_then(|status| status.safety.clone()) else { return record };
+    for CredentialStatus { name, fingerprint, witnesses, .. } in stored.credentials {
+        record.proofs.insert(name, Proof { fingerprint, witnesses });
+    }
+    let TakeoverStatus { controllers, pending } = stored.takeover.unwrap_or_default();
+    let taken_over = TAKEOVER_KINDS.into_iter().filter(|(_, name)| controllers.iter().any(|stored| stored == name));
+    record.taken_over = taken_over.map(|(kind, _)| kind).collect();
+    record.inherited = pending.into_iter().collect();
+    record.approved_plan = stored.approved_plan;
+    for (uid, id) in stored.approved_actions.iter().filter_map(|action| action.rsplit_once('/')) {
+        record.approved.entry(uid.to_owned()).or_default().insert(id.to_owned());
+    }
+    record
+}
+
+/// The JSON merge patch from `old` to `new`. A field that this build does not know is in neither, so it survives.
+pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return (old != new).then(|| new.clone()) };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)?)));
+    let patch: Map<String, Value> = removed.chain(changed).collect();
+    (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::problem::Reason;
+
+    #[test]
+    fn a_patch_names_only_what_changed() {
+        let old = json!({"same": [1], "gone": 1, "version": {"logic": "v1", "release": "r"}});
+        let new = json!({"same": [1], "added": {}, "version": {"logic": "v1"}});
+        assert_eq!(merge_patch(&old, &new), Some(json!({"gone": null, "added": {}, "version": {"release": null}})));
+        assert_eq!(merge_patch(&new, &new), None);
+    }
+
+    #[test]
+    fn a_condition_keeps_its_time_until_it_flips_and_others_survive() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut status = ConfigStatus::default();
+        set_conditions(&mut status, Err(&Problem::new(Reason::Connecting, "")), Some(1), at(1));
+        status.conditions.push(Condition { type_: "Newer".into(), ..status.conditions[0].clone() });
+        set_conditions(&mut status, Err(&Problem::new(Reason::SecretNotFound, "")), Some(1), at(2));
+        let times: Vec<_> = status.conditions.iter().map(|c| (c.type_.as_str(), c.last_transition_time.0)).collect();
+        assert_eq!(times, [(READY, at(1)), (STALLED, at(2)), ("Newer", at(1))]);
+    }
+
+    #[test]
+    fn the_stored_form_of_the_safety_record_opens_whole() {
+        let stored = json!({
+            "credentials": [{"name": "cloud", "fingerprint": "f", "proven": false, "witnesses": ["hcloud://1"]}],
+            "takeover": {"controllers": ["nodes", "loadBalancers", "routes"], "pending": ["routes", "u1"]},
+            "approvedPlan": "p",
+            "approvedActions": ["u1/a", "u1/b"],
+        });
+        let status: ConfigStatus = serde_json::from_value(json!({"clusterID": "c", "safety": stored})).unwrap();
+        assert_eq!(json!(stored_safety(&remembered_safety(Some(&status), "c"))), stored);
+        assert_eq!(remembered_safety(Some(&status), "another"), SafetyRecord::default());
+    }
+}
