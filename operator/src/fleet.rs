@@ -38,7 +38,7 @@ impl Configs {
 
     /// Returns once the first listing is complete.
     pub async fn listed(&self) {
-        let _sender_lives_in_self = self.listed.subscribe().wait_for(|listed| *listed).await;
+        let _sender_lives_in_self = self.listed.subscribe().wait_for(|listed| *listed).await.map(drop);
     }
 
     /// Has every config's version and replica decided again, as after a change in what these depend on.
@@ -144,7 +144,8 @@ impl Fleet {
     }
 
     fn place(&mut self, uid: &str) {
-        let Some(config) = self.operator.configs.get(uid).filter(|config| config.meta().deletion_timestamp.is_none()) else {
+        let Some(config) = self.operator.configs.get(uid).filter(|config| config.meta().deletion_timestamp.is_none())
+        else {
             if let Some(duty) = self.duties.get(uid) {
                 duty.send_modify(|duty| (duty.role, duty.deleted) = (Role::Elsewhere(None), true));
             }

@@ -18,10 +18,20 @@ use crate::{
 #[command(next_help_heading = "Clouds")]
 pub struct ProviderArgs {
     /// The Hetzner Cloud API, with its base path
-    #[arg(long, env = "CLOUDSEED_HETZNER_ENDPOINT", value_name = "URL", default_value = "https://api.hetzner.cloud/v1")]
+    #[arg(
+        long,
+        env = "CLOUDSEED_HETZNER_ENDPOINT",
+        value_name = "URL",
+        default_value = "https://api.hetzner.cloud/v1"
+    )]
     hetzner_endpoint: Endpoint,
     /// The Hetzner Robot API
-    #[arg(long, env = "CLOUDSEED_ROBOT_ENDPOINT", value_name = "URL", default_value = "https://robot-ws.your-server.de")]
+    #[arg(
+        long,
+        env = "CLOUDSEED_ROBOT_ENDPOINT",
+        value_name = "URL",
+        default_value = "https://robot-ws.your-server.de"
+    )]
     robot_endpoint: Endpoint,
 }
 
@@ -37,7 +47,11 @@ impl Providers {
     }
 
     /// Reads the config's Secrets, and asks no cloud.
-    pub async fn build(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Arc<dyn Provider>, Problem> {
+    pub async fn build(
+        &self,
+        config: &CloudControllerConfig,
+        secrets: &mut Secrets,
+    ) -> Result<Arc<dyn Provider>, Problem> {
         let chosen = config.spec.provider.chosen().ok_or_else(|| {
             Problem::new(Reason::InvalidSpec, "spec.provider must name exactly one provider that this build knows")
         })?;

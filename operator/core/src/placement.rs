@@ -39,7 +39,8 @@ pub fn role(me: &str, replicas: &[Replica], need: Need<'_>) -> Role {
     let pool = || replicas.iter().filter(|replica| replica.release.as_deref() == need.release);
     let carries = |replica: &&Replica| need.logic.is_none_or(|logic| replica.logic.iter().any(|row| row == logic));
     // If none carries the logic, one of the pool still has to report that.
-    let able: Vec<&Replica> = if pool().any(|r| carries(&r)) { pool().filter(carries).collect() } else { pool().collect() };
+    let able: Vec<&Replica> =
+        if pool().any(|r| carries(&r)) { pool().filter(carries).collect() } else { pool().collect() };
     let owner = winner(able.iter().copied(), need.config_uid);
     let punctual = winner(able.iter().copied().filter(|replica| !replica.late), need.config_uid);
     match owner {

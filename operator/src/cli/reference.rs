@@ -99,7 +99,8 @@ fn field_rows(page: &mut String, prefix: &str, parent: &JSONSchemaProps) -> std:
             Some(JSONSchemaPropsOrArray::Schema(item)) => (format!("{prefix}{name}[]"), &**item),
             _ => (format!("{prefix}{name}"), field),
         };
-        let values = inner.enum_.iter().flatten().filter_map(|value| value.0.as_str()).map(|value| format!("`{value}`"));
+        let values =
+            inner.enum_.iter().flatten().filter_map(|value| value.0.as_str()).map(|value| format!("`{value}`"));
         let values = values.collect::<Vec<_>>().join(", ");
         let kind = if values.is_empty() { inner.type_.as_deref().unwrap_or("integer or string") } else { &values };
         let default = match field.default.as_ref().filter(|default| !default.0.is_object()) {

@@ -63,13 +63,17 @@ fn name(text: &str) -> Result<String, String> {
 fn interval(text: &str) -> Result<Duration, String> {
     let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
     let sensible = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
-    duration.filter(|duration| sensible.contains(duration)).ok_or_else(|| "expected a duration from 1s to 24h".to_owned())
+    duration
+        .filter(|duration| sensible.contains(duration))
+        .ok_or_else(|| "expected a duration from 1s to 24h".to_owned())
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     start_logging(args.log_format)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener = tokio::net::TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let listener = tokio::net::TcpListener::bind(args.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", args.listen))?;
     let seed = Seed::find().await?;
     let namespace = args.namespace.unwrap_or_else(|| seed.client.default_namespace().to_owned());
     let name = args.replica_name.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());

@@ -37,7 +37,9 @@ pub fn announcement(lease_name: &str, me: &Replica, started: Timestamp, now: Tim
         metadata: ObjectMeta {
             name: Some(lease_name.to_owned()),
             labels: Some([(LABEL.to_owned(), "true".to_owned())].into()),
-            annotations: Some(annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()),
+            annotations: Some(
+                annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
+            ),
             ..ObjectMeta::default()
         },
         spec: Some(LeaseSpec {
@@ -98,7 +100,8 @@ impl Roster {
 
     /// After an outage of the seed, everybody gets time to be heard again, except those already given up.
     fn resume_hearing(&mut self, now: Instant) {
-        let dead: Vec<String> = self.members.iter().filter(|(_, m)| self.silence(m) >= DEAD).map(|(name, _)| name.clone()).collect();
+        let dead: Vec<String> =
+            self.members.iter().filter(|(_, m)| self.silence(m) >= DEAD).map(|(name, _)| name.clone()).collect();
         self.members.iter_mut().filter(|(name, _)| dead.contains(name)).for_each(|(_, member)| member.heard = None);
         self.hearing_since = Some(now);
     }
@@ -156,7 +159,8 @@ mod tests {
 
         fn beats(&mut self, seconds: std::ops::Range<u64>, names: &[&str]) {
             for (second, &name) in seconds.flat_map(|second| names.iter().map(move |name| (second, name))) {
-                let replica = Replica { name: name.into(), identity: name.into(), release: None, logic: vec![], late: false };
+                let replica =
+                    Replica { name: name.into(), identity: name.into(), release: None, logic: vec![], late: false };
                 let time = Timestamp::from_second(second as i64).unwrap();
                 let lease = announcement(name, &replica, Timestamp::UNIX_EPOCH, time);
                 self.0.apply(Event::Apply(lease), self.1 + Duration::from_secs(second), time);

@@ -13,8 +13,13 @@ const BACKOFF: Backoff = Backoff::seconds(1, 10);
 const WATCH_SECONDS: u32 = 60;
 
 /// Watches one kind in the seed for ever. While that fails, the replica is not ready and says why under `part`.
-pub async fn watch<K>(api: Api<K>, labels: &str, part: &'static str, health: &Health, mut on_event: impl FnMut(Event<K>))
-where
+pub async fn watch<K>(
+    api: Api<K>,
+    labels: &str,
+    part: &'static str,
+    health: &Health,
+    mut on_event: impl FnMut(Event<K>),
+) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     health.starting(part);
@@ -51,7 +56,9 @@ fn explain(error: &Error) -> String {
     };
     let cause = super::described(cause);
     match cause.fault {
-        Fault::NotFound => "its CRD is not installed; run `cloudseed crds | kubectl apply --server-side -f -`".to_owned(),
+        Fault::NotFound => {
+            "its CRD is not installed; run `cloudseed crds | kubectl apply --server-side -f -`".to_owned()
+        }
         Fault::Forbidden => format!("the operator lacks a right; {cause}"),
         _ => cause.message,
     }

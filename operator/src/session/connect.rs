@@ -66,7 +66,8 @@ impl Connector {
     pub async fn inputs(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Inputs, Problem> {
         let api = Box::pin(self.client(config, secrets)).await?;
         let provider = Box::pin(self.providers.build(config, secrets)).await?;
-        let controllers = controllers(config, &*provider).map_err(|message| Problem::new(Reason::InvalidSpec, message))?;
+        let controllers =
+            controllers(config, &*provider).map_err(|message| Problem::new(Reason::InvalidSpec, message))?;
         let config_uid = config.uid().unwrap_or_default().into();
         Ok(Inputs { api, provider, controllers, config_uid, cluster_name: config.spec.cluster_name.clone() })
     }
@@ -81,7 +82,12 @@ impl Connector {
             }
             Client::new(kubeconfig)
         });
-        client.map_err(|why| Problem::new(Reason::InvalidKubeconfig, format!("the kubeconfig in Secret {} is refused: {why}", reference.name)))
+        client.map_err(|why| {
+            Problem::new(
+                Reason::InvalidKubeconfig,
+                format!("the kubeconfig in Secret {} is refused: {why}", reference.name),
+            )
+        })
     }
 }
 
@@ -100,9 +106,12 @@ fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> Resul
     }
     let cidr = |text: &String| {
         let cidr = text.trim().parse::<IpNet>().map(|cidr| cidr.trunc());
-        cidr.map_err(|_| format!("controllers.routes.clusterCIDRs has {text:?}, which is not a CIDR like 10.244.0.0/16"))
+        cidr.map_err(|_| {
+            format!("controllers.routes.clusterCIDRs has {text:?}, which is not a CIDR like 10.244.0.0/16")
+        })
     };
-    let cluster_cidrs: Vec<IpNet> = spec.routes.iter().flat_map(|routes| &routes.cluster_cidrs).map(cidr).collect::<Result<_, _>>()?;
+    let cluster_cidrs: Vec<IpNet> =
+        spec.routes.iter().flat_map(|routes| &routes.cluster_cidrs).map(cidr).collect::<Result<_, _>>()?;
     if cluster_cidrs.iter().any(|cidr| cidr.prefix_len() == 0) {
         return Err("controllers.routes.clusterCIDRs covers every address, and so would claim every route".to_owned());
     }

@@ -56,7 +56,8 @@ impl Session {
                 }
                 Err(error) => {
                     let yielded = error.class == ErrorClass::Throttled && call.priority == Priority::Background;
-                    let delay = BACKOFF.delay(failures).max(error.retry_after.unwrap_or_default().min(self.resync_interval));
+                    let delay =
+                        BACKOFF.delay(failures).max(error.retry_after.unwrap_or_default().min(self.resync_interval));
                     let problem = Problem::from(error);
                     // An outage says nothing against credentials that were accepted before.
                     if problem.reason != Reason::CloudUnavailable || was != Some(Ok(())) {
@@ -83,10 +84,13 @@ impl Session {
     /// What the cluster has that this credential should see, the most telling first.
     pub(super) fn possessions(&self, state: &State, credential: &str) -> Vec<String> {
         let claims = state.demands.all().filter(|_| credential == self.main_credential());
-        let mut services = claims.filter_map(|(_, claim)| Some(service_witness(&claim.service.uid, claim.service.published().next()?)));
-        let instances = self.connection.provider.instances().filter(|_| self.connection.controllers.ask_about_machines());
+        let mut services = claims
+            .filter_map(|(_, claim)| Some(service_witness(&claim.service.uid, claim.service.published().next()?)));
+        let instances =
+            self.connection.provider.instances().filter(|_| self.connection.controllers.ask_about_machines());
         let visible = |id: &String| instances.is_some_and(|instances| instances.credential_for(id) == Some(credential));
-        let mut nodes: Vec<_> = state.nodes.values().filter(|node| node.provider_id.as_ref().is_some_and(visible)).collect();
+        let mut nodes: Vec<_> =
+            state.nodes.values().filter(|node| node.provider_id.as_ref().is_some_and(visible)).collect();
         nodes.sort_by_key(|node| (!node.ready, node.created));
         let first: Vec<String> = services.by_ref().take(SERVICE_WITNESSES_FIRST).collect();
         first.into_iter().chain(nodes.into_iter().filter_map(|node| node.provider_id.clone())).chain(services).collect()
@@ -97,7 +101,9 @@ impl Session {
         for credential in self.connection.provider.credentials() {
             let witnesses = {
                 let state = &mut *self.state();
-                let Some(proof) = state.safety.as_ref().and_then(|safety| safety.proofs.get(credential.name)) else { continue };
+                let Some(proof) = state.safety.as_ref().and_then(|safety| safety.proofs.get(credential.name)) else {
+                    continue;
+                };
                 if proof.proven() {
                     continue;
                 }
@@ -113,12 +119,19 @@ impl Session {
                 self.changed.notify_one();
                 let witnesses = safety.proofs.get(credential.name).map(|proof| &proof.witnesses);
                 let is_witness = |id: &String| witnesses.is_some_and(|witnesses| witnesses.contains(id));
-                state.nodes.values().filter(|node| node.provider_id.as_ref().is_some_and(is_witness)).cloned().collect::<Vec<_>>()
+                state
+                    .nodes
+                    .values()
+                    .filter(|node| node.provider_id.as_ref().is_some_and(is_witness))
+                    .cloned()
+                    .collect::<Vec<_>>()
             };
             let Some(instances) = self.connection.provider.instances() else { continue };
             for node in witnesses {
                 match instances.find(&self.call(Trigger::now(Cause::Nearby)), &node).await {
-                    Ok(Lookup::Found(_)) => self.resolved(credential.name, node.provider_id.as_deref().unwrap_or_default()),
+                    Ok(Lookup::Found(_)) => {
+                        self.resolved(credential.name, node.provider_id.as_deref().unwrap_or_default())
+                    }
                     Ok(_) => continue,
                     Err(_) => false,
                 };

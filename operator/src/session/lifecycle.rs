@@ -93,7 +93,11 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
         (LifecyclePlan::Delete, Some(fence)) => {
             let turn = session.state().lifecycle_memory.take_deletion(Instant::now());
             if let Err(wait) = turn {
-                session.file(Author::Lifecycle, &object, Report { findings: Vec::new(), changes: proposals.into_changes() });
+                session.file(
+                    Author::Lifecycle,
+                    &object,
+                    Report { findings: Vec::new(), changes: proposals.into_changes() },
+                );
                 return Next::After(wait);
             }
             delete(session, fence, node).await.map_err(|error| (reason::DELETING_NODE_FAILED, error))
@@ -106,21 +110,33 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
         return if conflict { Next::After(Duration::from_millis(500)) } else { next };
     }
     if session.state().nodes.get(&uid).is_some() {
-        session.conclude(Author::Lifecycle, &object, Report { findings: Vec::new(), changes: proposals.into_changes() }, false);
+        session.conclude(
+            Author::Lifecycle,
+            &object,
+            Report { findings: Vec::new(), changes: proposals.into_changes() },
+            false,
+        );
     }
     // Nothing announces the end of a machine, so a suspect is asked about again, less and less often.
     if suspect { Next::RETRY } else { Next::Done }
 }
 
 /// A listing that all suspects share can show that a machine exists. Only a direct read can show that it does not.
-async fn presence(session: &Session, instances: &dyn Instances, node: &Node, trigger: Trigger) -> Result<Presence, CloudError> {
+async fn presence(
+    session: &Session,
+    instances: &dyn Instances,
+    node: &Node,
+    trigger: Trigger,
+) -> Result<Presence, CloudError> {
     let call = session.call(trigger);
     let doubted = session.state().lifecycle_memory.gone_since.contains_key(&node.uid);
     if !doubted {
         match instances.find(&call, node).await? {
             Lookup::Found(Instance { shut_down: Some(false), .. }) | Lookup::Unmanaged => return Ok(Presence::Exists),
             // The shutdown taints evict Pods, so only a listing newer than the question may cause them.
-            Lookup::Found(Instance { shut_down: Some(true), .. }) if call.read_after >= trigger.at => return Ok(Presence::ShutDown),
+            Lookup::Found(Instance { shut_down: Some(true), .. }) if call.read_after >= trigger.at => {
+                return Ok(Presence::ShutDown);
+            }
             _ => {}
         }
     }
@@ -136,7 +152,12 @@ async fn delete(session: &Session, fence: &Fence, node: &Node) -> Result<(), Api
     if let Some(entry) = suspect {
         api.delete_node(fence, &entry).await?;
         tracing::info!(node = node.name, provider_id = node.provider_id, "deleted a Node whose machine is gone");
-        session.tell(&node.object(), events::LIFECYCLE_SOURCE, "DeletingNode", "The Node's machine is gone from the cloud");
+        session.tell(
+            &node.object(),
+            events::LIFECYCLE_SOURCE,
+            "DeletingNode",
+            "The Node's machine is gone from the cloud",
+        );
     }
     Ok(())
 }

@@ -120,7 +120,13 @@ struct State {
 }
 
 impl Session {
-    pub fn new(connection: Connection, logic: &'static Logic, purpose: Purpose, resync_interval: Duration, replica: &str) -> Self {
+    pub fn new(
+        connection: Connection,
+        logic: &'static Logic,
+        purpose: Purpose,
+        resync_interval: Duration,
+        replica: &str,
+    ) -> Self {
         let state = State {
             nodes: Store::default(),
             services: Store::default(),
@@ -145,7 +151,10 @@ impl Session {
             resync_interval,
             replica: replica.to_owned(),
             fence: OnceLock::new(),
-            progress: watch::Sender::new(Progress { lease: (purpose != Purpose::Write).then_some(Ok(())), ..Progress::default() }),
+            progress: watch::Sender::new(Progress {
+                lease: (purpose != Purpose::Write).then_some(Ok(())),
+                ..Progress::default()
+            }),
             state: Mutex::new(state),
             node_queue: Queue::new(Backoff::seconds(1, 60)),
             lifecycle_queue: Queue::new(Backoff::seconds(4, 60)),
@@ -224,7 +233,8 @@ impl Session {
         state.read_floor = Instant::now();
         state.displaced |= foreign;
         drop(state);
-        let remedy = if foreign { "stop that controller, or set spec.mode to Shadow" } else { "waiting for that replica" };
+        let remedy =
+            if foreign { "stop that controller, or set spec.mode to Shadow" } else { "waiting for that replica" };
         let message = format!("Lease kube-system/{name} is held by {holder}; {remedy}");
         let finding = foreign.then(|| Finding::new(Object::cluster(), reason::LEASE_HELD_BY_ANOTHER, &message));
         self.file(Author::Lease, &Object::cluster(), Report::of(finding));
@@ -272,7 +282,8 @@ impl Session {
         state.safety = Some(safety);
 
         for node in state.nodes.values() {
-            let authors = [(Author::Nodes, controllers.nodes != NodeMode::Disabled), (Author::Lifecycle, controllers.lifecycle)];
+            let authors =
+                [(Author::Nodes, controllers.nodes != NodeMode::Disabled), (Author::Lifecycle, controllers.lifecycle)];
             authors.into_iter().filter(|(_, on)| *on).for_each(|(author, _)| state.ledger.expect(&node.uid, author));
         }
         state.demands.all().for_each(|(_, claim)| state.ledger.expect(&claim.service.uid, Author::Services));
@@ -436,7 +447,8 @@ impl State {
     fn built_for(&self, kind: Kind) -> Vec<String> {
         match kind {
             Kind::Node => {
-                let initialised = self.nodes.values().filter(|node| node.provider_id.is_some() && !node.uninitialized());
+                let initialised =
+                    self.nodes.values().filter(|node| node.provider_id.is_some() && !node.uninitialized());
                 initialised.map(|node| node.uid.clone()).collect()
             }
             // Even a Service with no finalizer or address may have a balancer waiting under its name.

@@ -68,7 +68,8 @@ fn is_joining(node: &Node) -> bool {
 pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
     let Some(entry) = session.plannable_node(&uid, Author::Nodes) else { return Next::Done };
     let node = entry.value;
-    let instances = session.connection.provider.instances().filter(|_| session.connection.controllers.nodes == NodeMode::Cloud);
+    let instances =
+        session.connection.provider.instances().filter(|_| session.connection.controllers.nodes == NodeMode::Cloud);
     let credential = match (instances, &node.provider_id) {
         (Some(instances), Some(id)) => instances.credential_for(id),
         _ => Some(session.main_credential()),
@@ -80,7 +81,15 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
         (Some(instances), Some(credential)) => {
             lookup = match look_up(session, instances, &node, pass.trigger).await {
                 Ok(lookup) => lookup,
-                Err(error) => return session.set_back(Author::Nodes, &node.object(), reason::INSTANCE_LOOKUP_FAILED, &error, pass),
+                Err(error) => {
+                    return session.set_back(
+                        Author::Nodes,
+                        &node.object(),
+                        reason::INSTANCE_LOOKUP_FAILED,
+                        &error,
+                        pass,
+                    );
+                }
             };
             match (&lookup, &node.provider_id) {
                 (Lookup::Found(_), Some(id)) => drop(session.resolved(credential, id)),
@@ -93,12 +102,23 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
     };
     match converge(session, &node, machine, credential.unwrap_or_default()).await {
         Ok(next) => next,
-        Err(error) => session.set_back(Author::Nodes, &node.object(), reason::NODE_UPDATE_FAILED, &setback::of_cluster(error), pass),
+        Err(error) => session.set_back(
+            Author::Nodes,
+            &node.object(),
+            reason::NODE_UPDATE_FAILED,
+            &setback::of_cluster(error),
+            pass,
+        ),
     }
 }
 
 /// Uses a remembered listing where that is safe, and a fresh one before refusing a Node or changing its addresses.
-async fn look_up(session: &Session, instances: &dyn Instances, node: &Node, trigger: Trigger) -> Result<Lookup, CloudError> {
+async fn look_up(
+    session: &Session,
+    instances: &dyn Instances,
+    node: &Node,
+    trigger: Trigger,
+) -> Result<Lookup, CloudError> {
     let tolerant = is_joining(node) && matches!(trigger.cause, Cause::Nearby | Cause::Changed);
     let at = trigger.at.checked_sub(JOIN_TOLERANCE).unwrap_or(trigger.at);
     let call = session.call(if tolerant { Trigger { cause: Cause::Changed, at } } else { trigger });
@@ -110,7 +130,8 @@ async fn look_up(session: &Session, instances: &dyn Instances, node: &Node, trig
         (!draft.findings.is_empty()).then(|| session.call(Trigger { cause: Cause::Changed, ..trigger }))
     } else {
         let writes_from_cloud = draft.addresses.is_some() || draft.edit.provider_id.is_some();
-        (writes_from_cloud && session.needs_confirming(trigger, proposals.changes())).then(|| session.confirming_call(trigger))
+        (writes_from_cloud && session.needs_confirming(trigger, proposals.changes()))
+            .then(|| session.confirming_call(trigger))
     };
     match again {
         Some(call) => instances.find(&call, node).await,
@@ -119,7 +140,12 @@ async fn look_up(session: &Session, instances: &dyn Instances, node: &Node, trig
 }
 
 /// Plans and writes in turns, each time from the Node as the last write left it.
-async fn converge(session: &Session, looked_up: &Node, machine: Machine<'_>, credential: &str) -> Result<Next, ApiError> {
+async fn converge(
+    session: &Session,
+    looked_up: &Node,
+    machine: Machine<'_>,
+    credential: &str,
+) -> Result<Next, ApiError> {
     let object = looked_up.object();
     let mut provider_id = looked_up.provider_id.clone();
     for _ in 0..WRITES_PER_PASS {
@@ -150,11 +176,15 @@ async fn converge(session: &Session, looked_up: &Node, machine: Machine<'_>, cre
         let refused = !plan.findings.is_empty() && matches!(machine, Machine::Looked(_));
         let unfinished = is_joining(node) || matches!(machine, Machine::Looked(Lookup::NotListed(_)));
         let report = Report { findings: plan.findings, changes: proposals.into_changes() };
-        let next = if refused && unfinished { Next::RETRY } else { session.second_look(Author::Nodes, &object, &report) };
+        let next =
+            if refused && unfinished { Next::RETRY } else { session.second_look(Author::Nodes, &object, &report) };
         session.conclude(Author::Nodes, &object, report, !refused);
         return Ok(next);
     }
-    Err(ApiError::new(Fault::Conflict, "the Node changes faster than it can be updated, or an admission rule undoes the update"))
+    Err(ApiError::new(
+        Fault::Conflict,
+        "the Node changes faster than it can be updated, or an admission rule undoes the update",
+    ))
 }
 
 /// Makes the plan's first write. True if that was the edit.

@@ -31,7 +31,8 @@ pub async fn pass(session: &Session, pass: Pass) -> Next {
 async fn plan(session: &Session, routes: &dyn Routes, call: &Call) -> Result<(RoutePlan, Vec<Change>), CloudError> {
     let nodes = || session.state().nodes.values().cloned().collect::<Vec<Arc<Node>>>();
     let table = routes.observe(call, &nodes()).await?;
-    let mut proposals = Proposals::guarding(&Object::routes(), session.guard(&Object::routes(), session.main_credential()));
+    let mut proposals =
+        Proposals::guarding(&Object::routes(), session.guard(&Object::routes(), session.main_credential()));
     // The Nodes are read again: one that joined meanwhile has no next hop yet, but already claims its CIDR.
     let plan = route::plan(&nodes(), &table, &session.connection.controllers.cluster_cidrs, &mut proposals);
     Ok((plan, proposals.into_changes()))
@@ -56,7 +57,8 @@ async fn converge(session: &Session, routes: &dyn Routes, pass: Pass) -> Result<
         }
         let left = &planned.edits;
         let remaining = left.add.iter().map(|route| (route.destination, Some(&route.node), tried.add.contains(route)));
-        let remaining = remaining.chain(left.remove.iter().map(|route| (route.destination, None, tried.remove.contains(route))));
+        let remaining =
+            remaining.chain(left.remove.iter().map(|route| (route.destination, None, tried.remove.contains(route))));
         let mut untried = Vec::new();
         for (destination, name, was_tried) in remaining {
             if !was_tried {
@@ -64,11 +66,19 @@ async fn converge(session: &Session, routes: &dyn Routes, pass: Pass) -> Result<
                 next = next.max(Next::After(std::time::Duration::ZERO));
                 continue;
             }
-            let unchanged = CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
-            let error = failures.iter().find(|(failed, _)| *failed == destination).map_or(unchanged, |(_, error)| error.clone());
-            let node = name.and_then(|name| session.state().nodes.values().find(|node| node.name == *name).map(|node| node.object()));
-            let (object, reason) = node.map_or((Object::routes(), reason::ROUTE_SYNC_FAILED), |node| (node, reason::ROUTE_FAILED));
-            let (finding, retry) = session.judge(&object, reason, &error.during(format_args!("route {destination}")), pass);
+            let unchanged =
+                CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
+            let error = failures
+                .iter()
+                .find(|(failed, _)| *failed == destination)
+                .map_or(unchanged, |(_, error)| error.clone());
+            let node = name.and_then(|name| {
+                session.state().nodes.values().find(|node| node.name == *name).map(|node| node.object())
+            });
+            let (object, reason) =
+                node.map_or((Object::routes(), reason::ROUTE_SYNC_FAILED), |node| (node, reason::ROUTE_FAILED));
+            let (finding, retry) =
+                session.judge(&object, reason, &error.during(format_args!("route {destination}")), pass);
             planned.findings.extend(finding);
             next = next.max(retry);
         }
@@ -79,7 +89,8 @@ async fn converge(session: &Session, routes: &dyn Routes, pass: Pass) -> Result<
         let mut writes = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONDITION_WRITES);
         while let Some((object, written)) = writes.next().await {
             if let Err(error) = written.map(|update| session.absorb(update)) {
-                let (finding, retry) = session.judge(&object, reason::NODE_UPDATE_FAILED, &setback::of_cluster(error), pass);
+                let (finding, retry) =
+                    session.judge(&object, reason::NODE_UPDATE_FAILED, &setback::of_cluster(error), pass);
                 planned.findings.extend(finding);
                 next = next.max(retry);
             }

@@ -90,17 +90,23 @@ impl<'a> GroupPass<'a> {
             }
             let Some(fence) = session.fence() else { return self.conclude(planned.services) };
 
-            let changing: BTreeSet<&str> = planned.cloud_changes.iter().map(|change| change.object.uid.as_str()).collect();
+            let changing: BTreeSet<&str> =
+                planned.cloud_changes.iter().map(|change| change.object.uid.as_str()).collect();
             let stuck = last_round.as_ref() == Some(&planned.cloud_changes);
             // An error counts only while the change that met it is still outstanding.
             self.errors.retain(|uid, _| stuck && changing.contains(uid.as_str()) || !self.announced.contains(uid));
-            for planned in planned.services.iter().filter(|p| changing.contains(p.claim.service.uid.as_str()) || p.plan.step.is_some()) {
+            for planned in planned
+                .services
+                .iter()
+                .filter(|p| changing.contains(p.claim.service.uid.as_str()) || p.plan.step.is_some())
+            {
                 self.announce(&planned.claim);
             }
             self.update_services(fence, &planned.services).await;
             let Some(writes) = planned.writes.take() else { return self.conclude(planned.services) };
             if stuck {
-                let unchanged = CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
+                let unchanged =
+                    CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
                 for uid in changing {
                     self.errors.entry(uid.to_owned()).or_insert_with(|| unchanged.clone());
                 }
@@ -110,7 +116,8 @@ impl<'a> GroupPass<'a> {
                 tracing::info!(object = %change.object, destructive = change.destructive(), "{}", change.action);
             }
             for failure in writes.execute(&self.call).await {
-                for uid in changing.iter().filter(|uid| failure.service.as_deref().is_none_or(|failed| failed == **uid)) {
+                for uid in changing.iter().filter(|uid| failure.service.as_deref().is_none_or(|failed| failed == **uid))
+                {
                     self.errors.entry((*uid).to_owned()).or_insert_with(|| failure.error.clone());
                 }
             }
@@ -131,7 +138,9 @@ impl<'a> GroupPass<'a> {
             let written = session.connection.api.add_finalizer(fence, &claim.service).await;
             (claim, written)
         });
-        for (claim, written) in stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await {
+        for (claim, written) in
+            stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await
+        {
             match written {
                 Ok(update) => {
                     session.absorb(update);
@@ -149,11 +158,17 @@ impl<'a> GroupPass<'a> {
         let (session, state) = (self.session, &mut *self.session.state());
         let demands = claims.iter().map(|Claim { service, stage }| {
             let uids = state.slices_of.get(&(service.namespace.clone(), service.name.clone())).into_iter().flatten();
-            let endpoints: BTreeSet<_> = uids.filter_map(|uid| state.slices.get(uid)).flat_map(|slice| slice.value.endpoints()).collect();
-            Demand { service: service.clone(), wanted: *stage == Stage::Wanted, endpoints: endpoints.into_iter().collect() }
+            let endpoints: BTreeSet<_> =
+                uids.filter_map(|uid| state.slices.get(uid)).flat_map(|slice| slice.value.endpoints()).collect();
+            Demand {
+                service: service.clone(),
+                wanted: *stage == Stage::Wanted,
+                endpoints: endpoints.into_iter().collect(),
+            }
         });
         let demands = demands.collect();
-        let nodes = state.node_set.get_or_insert_with(|| Arc::new(NodeSet::new(state.nodes.values().cloned(), session.logic)));
+        let nodes =
+            state.node_set.get_or_insert_with(|| Arc::new(NodeSet::new(state.nodes.values().cloned(), session.logic)));
         let (cluster, live_services) = (session.connection.identity.clone(), state.demands.live());
         BalancerInput { cluster, logic: session.logic, demands, nodes: nodes.clone(), live_services }
     }
@@ -179,7 +194,8 @@ impl<'a> GroupPass<'a> {
         let (mut round, mut proposals) = loop {
             let mut proposals = self.guards(claims);
             let round = self.balancers.observe_and_plan(&self.call, &input, &mut proposals).await?;
-            let mut found = round.outcomes.iter().flat_map(|(uid, outcome)| outcome.found_addresses.iter().map(move |a| (uid, a)));
+            let mut found =
+                round.outcomes.iter().flat_map(|(uid, outcome)| outcome.found_addresses.iter().map(move |a| (uid, a)));
             // A plan that proves the credentials was held back for nothing, so it is made again.
             if !found.any(|(uid, address)| session.resolved(credential, &service_witness(uid, address))) {
                 break (round, proposals);
@@ -235,7 +251,11 @@ impl<'a> GroupPass<'a> {
             let written = match step {
                 ServiceStep::Publish(ingress) => session.connection.api.publish(fence, service, ingress).await,
                 ServiceStep::Release => {
-                    let leaving = session.state().demands.get(&service.uid).is_some_and(|(_, claim)| claim.stage == Stage::Leaving);
+                    let leaving = session
+                        .state()
+                        .demands
+                        .get(&service.uid)
+                        .is_some_and(|(_, claim)| claim.stage == Stage::Leaving);
                     if leaving {
                         session.state().demands.set_stage(&service.uid, Stage::Released);
                     }
@@ -244,7 +264,9 @@ impl<'a> GroupPass<'a> {
             };
             (service, step, written)
         });
-        for (service, step, written) in stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await {
+        for (service, step, written) in
+            stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CLUSTER_WRITES).collect::<Vec<_>>().await
+        {
             match written {
                 Ok(_) if *step == ServiceStep::Release => self.finish_cleanup(service),
                 Ok(update) => session.absorb(update),
@@ -280,7 +302,13 @@ impl<'a> GroupPass<'a> {
         let set_back = |claim: &Claim| {
             // A write that failed says more than the read that failed after it.
             let error = self.errors.get(&claim.service.uid).unwrap_or(error);
-            self.session.set_back(Author::Services, &claim.service.object(), self.failure_reason(claim), error, self.pass)
+            self.session.set_back(
+                Author::Services,
+                &claim.service.object(),
+                self.failure_reason(claim),
+                error,
+                self.pass,
+            )
         };
         let next = claims.iter().filter(|claim| self.is_claimed(claim)).map(set_back).max().unwrap_or(Next::Done);
         // What was read before this pass's writes must not serve the next one, as it would if that were postponed.
@@ -324,7 +352,8 @@ impl<'a> GroupPass<'a> {
         }
         let served = error.is_none() && matches!(outcome.state, State::Serving(_));
         if served && self.announced.contains(&object.uid) {
-            let updated = self.is_update(&claim.service) && plan.step.is_none() && self.pass.trigger.cause == Cause::Nearby;
+            let updated =
+                self.is_update(&claim.service) && plan.step.is_none() && self.pass.trigger.cause == Cause::Nearby;
             let reason = if updated { "UpdatedLoadBalancer" } else { "EnsuredLoadBalancer" };
             session.tell(&object, SERVICE_SOURCE, reason, "The load balancer matches the Service and its Nodes");
         }

@@ -29,7 +29,13 @@ pub fn of_cluster(error: ApiError) -> CloudError {
 impl Session {
     /// Returns the finding, unless it is too early for one: a fault that passes by the next try is nobody's concern,
     /// and must not fail a rollout.
-    pub(super) fn judge(&self, object: &Object, reason: &'static str, error: &CloudError, pass: Pass) -> (Option<Finding>, Next) {
+    pub(super) fn judge(
+        &self,
+        object: &Object,
+        reason: &'static str,
+        error: &CloudError,
+        pass: Pass,
+    ) -> (Option<Finding>, Next) {
         let delay = error.retry_after.unwrap_or(Duration::ZERO);
         let patience = match error.class {
             ErrorClass::Throttled if self.call(pass.trigger).priority == Priority::Background => {
@@ -48,11 +54,23 @@ impl Session {
     }
 
     /// Ends a pass that could not make a plan. What its last plan left undone still stands.
-    pub(super) fn set_back(&self, author: Author, object: &Object, reason: &'static str, error: &CloudError, pass: Pass) -> Next {
+    pub(super) fn set_back(
+        &self,
+        author: Author,
+        object: &Object,
+        reason: &'static str,
+        error: &CloudError,
+        pass: Pass,
+    ) -> Next {
         let (finding, next) = self.judge(object, reason, error, pass);
         if let Some(finding) = finding {
             let changes = self.state().ledger.get(&object.uid, author).map(|report| report.changes.clone());
-            self.conclude(author, object, Report { findings: vec![finding], changes: changes.unwrap_or_default() }, false);
+            self.conclude(
+                author,
+                object,
+                Report { findings: vec![finding], changes: changes.unwrap_or_default() },
+                false,
+            );
         }
         next
     }

@@ -82,7 +82,8 @@ impl Session {
             rank(a).cmp(&rank(b)).then_with(|| a.object.cmp(&b.object))
         });
 
-        let in_stage = |stage| state.demands.all().filter(move |(_, claim)| claim.stage == stage).map(|(_, claim)| &claim.service);
+        let in_stage =
+            |stage| state.demands.all().filter(move |(_, claim)| claim.stage == stage).map(|(_, claim)| &claim.service);
         let initialises = self.connection.controllers.nodes != NodeMode::Disabled;
         let tainted = state.nodes.values().filter(|node| initialises && node.uninitialized());
         Snapshot {

@@ -114,7 +114,7 @@ impl Session {
     fn keep<T: Kept>(
         &self,
         update: Update<T>,
-        how: fn(&mut Store<T>, Update<T>) -> Result<Option<Diff<T>>, ApiError>,
+        how: impl FnOnce(&mut Store<T>, Update<T>) -> Result<Option<Diff<T>>, ApiError>,
     ) -> Result<(), ApiError> {
         let state = &mut *self.state();
         if let Some(diff) = how(T::store(state), update)? {
@@ -187,7 +187,10 @@ impl Kept for Node {
             state.node_set = None;
             Session::trigger(state, Cause::Nearby).inspect(|_| session.pools_changed.notify_one());
         }
-        if differ(|a, b| (&a.pod_cidrs, &a.provider_id, &a.addresses, &a.network_unavailable) == (&b.pod_cidrs, &b.provider_id, &b.addresses, &b.network_unavailable)) {
+        if differ(|a, b| {
+            (&a.pod_cidrs, &a.provider_id, &a.addresses, &a.network_unavailable)
+                == (&b.pod_cidrs, &b.provider_id, &b.addresses, &b.network_unavailable)
+        }) {
             Session::trigger(state, Cause::Nearby).inspect(|trigger| session.queue_routes(*trigger));
         }
         let Some(node) = new else { return session.forget(state, &diff.uid) };
@@ -196,7 +199,10 @@ impl Kept for Node {
         let nodes = if retainted || differ(|a, b| a.annotations == b.annotations) {
             Some(Cause::Changed)
         } else {
-            let same = |a: &Node, b: &Node| (&a.labels, &a.addresses, &a.provider_id, a.uninitialized()) == (&b.labels, &b.addresses, &b.provider_id, b.uninitialized());
+            let same = |a: &Node, b: &Node| {
+                (&a.labels, &a.addresses, &a.provider_id, a.uninitialized())
+                    == (&b.labels, &b.addresses, &b.provider_id, b.uninitialized())
+            };
             differ(same).then_some(Cause::Nearby)
         };
         // Only an unbroken time of not being Ready counts towards a deletion.
@@ -206,7 +212,8 @@ impl Kept for Node {
         let lifecycle = if both.is_some_and(|(old, new)| old.ready && !new.ready) {
             Some(Cause::Changed)
         } else {
-            differ(|a, b| (a.ready, &a.provider_id, &a.taints) == (b.ready, &b.provider_id, &b.taints)).then_some(Cause::Nearby)
+            differ(|a, b| (a.ready, &a.provider_id, &a.taints) == (b.ready, &b.provider_id, &b.taints))
+                .then_some(Cause::Nearby)
         };
         let trigger = |cause: Option<Cause>| Session::trigger(state, cause?);
         session.queue_node(&diff.uid, trigger(nodes), trigger(lifecycle));
@@ -266,7 +273,8 @@ impl Kept for EndpointSlice {
                 state.slices_of.remove(&key);
             }
             let Some(trigger) = Session::trigger(state, Cause::Nearby) else { continue };
-            let behind = |claim: &Claim| claim.service.name == slice.service && claim.service.namespace == slice.namespace;
+            let behind =
+                |claim: &Claim| claim.service.name == slice.service && claim.service.namespace == slice.namespace;
             for (group, _) in state.demands.all().filter(|(_, claim)| behind(claim)) {
                 session.service_queue.add(group, trigger);
             }

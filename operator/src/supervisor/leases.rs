@@ -59,9 +59,12 @@ impl Leases {
         let mut last_error = None;
         loop {
             sleep_until(until.min(Instant::now() + RETRY_PERIOD).into()).await;
-            let step = if fence.is_open() { timeout_at(until.into(), Box::pin(self.step(false))).await.ok() } else { None };
+            let step =
+                if fence.is_open() { timeout_at(until.into(), Box::pin(self.step(false))).await.ok() } else { None };
             match step {
-                Some(Ok((_, Standing::Held { until: renewed }))) if fence.extend(renewed) => (until, last_error) = (renewed, None),
+                Some(Ok((_, Standing::Held { until: renewed }))) if fence.extend(renewed) => {
+                    (until, last_error) = (renewed, None)
+                }
                 Some(Ok((name, Standing::Taken { holder, .. }))) => {
                     return Problem::new(Reason::LeaseLost, format!("{holder} has taken Lease kube-system/{name}"));
                 }
@@ -76,7 +79,9 @@ impl Leases {
                 }
             }
             // An outage of the seed stops no cluster. But if another replica still reaches it, that one knows better.
-            if let Some(successor) = self.electors.first().and_then(Elector::wanted_by).filter(|_| replicas.is_cut_off()) {
+            if let Some(successor) =
+                self.electors.first().and_then(Elector::wanted_by).filter(|_| replicas.is_cut_off())
+            {
                 let successor = successor.to_owned();
                 fence.shut();
                 if tokio::time::timeout(super::DRAIN_TIMEOUT, super::drained(&fence)).await.is_ok() {
@@ -88,7 +93,12 @@ impl Leases {
     }
 
     /// A free Lease is only taken once the session could use it, so that a broken config displaces no working CCM.
-    async fn acquire(&mut self, session: &Session, replicas: &Replicas, is_owner: impl Fn() -> bool) -> Result<Instant, ApiError> {
+    async fn acquire(
+        &mut self,
+        session: &Session,
+        replicas: &Replicas,
+        is_owner: impl Fn() -> bool,
+    ) -> Result<Instant, ApiError> {
         let started = Instant::now();
         loop {
             let able = session.is_able();
@@ -103,8 +113,10 @@ impl Leases {
                     if handing_over {
                         next = Instant::now() + HAND_OVER_POLL;
                     }
-                    let given_up = sibling.is_some_and(|id| replicas.live().borrow().iter().all(|live| live.identity != id));
-                    if let Some(elector) = self.electors.first_mut().filter(|_| given_up && !handing_over && is_owner()) {
+                    let given_up =
+                        sibling.is_some_and(|id| replicas.live().borrow().iter().all(|live| live.identity != id));
+                    if let Some(elector) = self.electors.first_mut().filter(|_| given_up && !handing_over && is_owner())
+                    {
                         elector.ask_for().await?;
                     }
                     session.lease_is_taken(name, &holder, sibling.is_none(), !handing_over);

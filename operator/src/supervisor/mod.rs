@@ -100,7 +100,8 @@ impl Supervisor {
             }
             let started = Instant::now();
             let end = AssertUnwindSafe(Box::pin(self.attempt(&duty))).catch_unwind().await;
-            let end = end.unwrap_or_else(|_| Some(Problem::new(Reason::InternalError, Reason::InternalError.meaning())));
+            let end =
+                end.unwrap_or_else(|_| Some(Problem::new(Reason::InternalError, Reason::InternalError.meaning())));
             if end.is_none() || started.elapsed() > HEALTHY_AFTER {
                 failures = 0;
             }

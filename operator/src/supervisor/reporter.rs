@@ -4,7 +4,9 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use cloudseed_cluster::{ApiError, Fault};
 use cloudseed_core::{model::Kind, placement::Role, safety::SafetyRecord};
-use cloudseed_crds::{APPROVED_PLAN_ANNOTATION, CloudControllerConfig, ConfigStatus, Mode, READY, RESYNC_ANNOTATION, Version};
+use cloudseed_crds::{
+    APPROVED_PLAN_ANNOTATION, CloudControllerConfig, ConfigStatus, Mode, READY, RESYNC_ANNOTATION, Version,
+};
 use jiff::Timestamp;
 use kube::{
     Api, Resource, ResourceExt,
@@ -104,7 +106,12 @@ impl Reporter {
         status::remembered_safety(self.config().status.as_ref(), &session.connection.identity.id)
     }
 
-    pub fn session<'a>(&'a self, session: &'a Session, version: &'a Version, config: &'a CloudControllerConfig) -> SessionReport<'a> {
+    pub fn session<'a>(
+        &'a self,
+        session: &'a Session,
+        version: &'a Version,
+        config: &'a CloudControllerConfig,
+    ) -> SessionReport<'a> {
         SessionReport { reporter: self, session, version, config }
     }
 
@@ -114,7 +121,12 @@ impl Reporter {
 
     fn summarise(&self, ready: bool, snapshot: Option<Snapshot>) {
         let config = self.config();
-        let summary = ClusterSummary { namespace: config.namespace().unwrap_or_default(), name: config.name_any(), ready, snapshot };
+        let summary = ClusterSummary {
+            namespace: config.namespace().unwrap_or_default(),
+            name: config.name_any(),
+            ready,
+            snapshot,
+        };
         self.operator.metrics.set_cluster(&config.uid().unwrap_or_default(), summary);
     }
 
@@ -140,7 +152,8 @@ impl Reporter {
             let mut new = old.clone();
             edit(&mut new);
             let Some(difference) = status::merge_patch(&json!(old), &json!(new)) else { return Ok(()) };
-            let patch = Patch::Merge(json!({"metadata": {"resourceVersion": config.resource_version()}, "status": difference}));
+            let patch =
+                Patch::Merge(json!({"metadata": {"resourceVersion": config.resource_version()}, "status": difference}));
             let (api, name) = (self.api(&config), config.name_any());
             match self.operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await {
                 Ok(written) => {
@@ -163,7 +176,9 @@ impl Reporter {
     /// Logs a change of readiness. That, and findings with no object of their own, are events on the config.
     async fn announce(&self, config: &CloudControllerConfig, old: &ConfigStatus, new: &ConfigStatus) {
         let mut warnings = Vec::new();
-        if let Some(ready) = new.condition(READY).filter(|ready| old.condition(READY).is_none_or(|old| old.reason != ready.reason)) {
+        if let Some(ready) =
+            new.condition(READY).filter(|ready| old.condition(READY).is_none_or(|old| old.reason != ready.reason))
+        {
             let calm = |reason: &Reason| reason.outlook() == Outlook::Resting || *reason == Reason::Connecting;
             if new.is_ready() || Reason::ALL.iter().any(|reason| reason.as_str() == ready.reason && calm(reason)) {
                 tracing::info!(ready = new.is_ready(), reason = ready.reason, "{}", ready.message);
@@ -173,7 +188,8 @@ impl Reporter {
             }
         }
         let general = [Kind::Cluster, Kind::Routes].map(|kind| format!("{kind:?}"));
-        let findings = new.findings.iter().filter(|finding| general.contains(&finding.object) && !old.findings.contains(finding));
+        let findings =
+            new.findings.iter().filter(|finding| general.contains(&finding.object) && !old.findings.contains(finding));
         warnings.extend(findings.map(|finding| (&finding.reason, &finding.message)));
         warnings.dedup();
         for (reason, message) in warnings {
@@ -258,7 +274,12 @@ impl SessionReport<'_> {
             status.replica = Some(self.reporter.operator.replicas.me.name.clone());
             self.set_safety(status);
             status::set_session(status, &snapshot, self.version, self.config.annotations().get(RESYNC_ANNOTATION));
-            status::set_conditions(status, readiness.as_ref().map(|()| good), self.config.metadata.generation, Timestamp::now());
+            status::set_conditions(
+                status,
+                readiness.as_ref().map(|()| good),
+                self.config.metadata.generation,
+                Timestamp::now(),
+            );
         };
         self.reporter.write(edit).await
     }

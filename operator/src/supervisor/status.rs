@@ -25,16 +25,24 @@ const ACTIONS_SHOWN: usize = 100;
 const FAILING_SHOWN: usize = 100;
 /// With more inherited objects than this the takeover is not stored, so that a restart begins it again.
 const INHERITED_STORED: usize = 500;
-const TAKEOVER_KINDS: [(Kind, &str); 3] = [(Kind::Node, "nodes"), (Kind::Service, "loadBalancers"), (Kind::Routes, "routes")];
+const TAKEOVER_KINDS: [(Kind, &str); 3] =
+    [(Kind::Node, "nodes"), (Kind::Service, "loadBalancers"), (Kind::Routes, "routes")];
 
 /// Sets our three conditions and leaves any others. As in Flux, the two abnormal ones are present only while true.
-pub fn set_conditions(status: &mut ConfigStatus, readiness: Result<(&str, &str), &Problem>, generation: Option<i64>, now: Timestamp) {
+pub fn set_conditions(
+    status: &mut ConfigStatus,
+    readiness: Result<(&str, &str), &Problem>,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
     let (reason, message) = readiness.unwrap_or_else(|problem| (problem.reason.as_str(), &problem.message));
     let mut wanted = vec![(READY, readiness.is_ok(), reason, message)];
     match readiness.map_err(|problem| problem.reason.outlook()) {
         Err(Outlook::Reconciling) => wanted.push((RECONCILING, true, reason, message)),
         Err(Outlook::Stalled) => wanted.push((STALLED, true, reason, message)),
-        Ok(_) if status.sync.is_none() => wanted.push((RECONCILING, true, "FirstSync", "not every object has been planned yet")),
+        Ok(_) if status.sync.is_none() => {
+            wanted.push((RECONCILING, true, "FirstSync", "not every object has been planned yet"))
+        }
         _ => {}
     }
     let conditions = wanted.into_iter().map(|(kind, value, reason, message)| {
@@ -110,10 +118,11 @@ pub fn stored_safety(record: &SafetyRecord) -> SafetyStatus {
         witnesses: proof.witnesses.clone(),
     });
     let controllers = TAKEOVER_KINDS.iter().filter(|(kind, _)| record.taken_over.contains(kind));
-    let takeover = (!record.taken_over.is_empty() && record.inherited.len() <= INHERITED_STORED).then(|| TakeoverStatus {
-        controllers: controllers.map(|(_, name)| (*name).to_owned()).collect(),
-        pending: record.inherited.iter().cloned().collect(),
-    });
+    let takeover =
+        (!record.taken_over.is_empty() && record.inherited.len() <= INHERITED_STORED).then(|| TakeoverStatus {
+            controllers: controllers.map(|(_, name)| (*name).to_owned()).collect(),
+            pending: record.inherited.iter().cloned().collect(),
+        });
     let approved = record.approved.iter().flat_map(|(uid, ids)| ids.iter().map(move |id| format!("{uid}/{id}")));
     SafetyStatus {
         credentials: credentials.collect(),
@@ -147,7 +156,9 @@ pub fn remembered_safety(status: Option<&ConfigStatus>, cluster_id: &str) -> Saf
 pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (old, new) else { return (old != new).then(|| new.clone()) };
     let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)?)));
+    let changed = new
+        .iter()
+        .filter_map(|(key, value)| Some((key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)?)));
     let patch: Map<String, Value> = removed.chain(changed).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
