@@ -36,6 +36,13 @@ pub fn plan(nodes: &[Arc<Node>], table: &RouteTable, cluster_cidrs: &[IpNet], pr
         }
     }
 
+    if table.failed {
+        plan.edits.resend.extend(table.routes.iter().filter(|route| claimed.contains(&route.destination)).cloned());
+        if !plan.edits.resend.is_empty() {
+            proposals.note(&Object::routes(), "send the routes again, since their last write failed");
+        }
+    }
+
     // When two Nodes claim one CIDR, the older keeps it, so that the route does not swing between them.
     let mut by_age: Vec<&Arc<Node>> = nodes.iter().collect();
     by_age.sort_by_key(|node| (node.created, &node.name));

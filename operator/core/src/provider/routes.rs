@@ -22,6 +22,8 @@ pub struct RouteTable {
     pub next_hops: BTreeMap<String, NextHop>,
     /// Without it, IPv6 pod CIDRs are skipped and a dual-stack Node is judged by IPv4.
     pub ipv6: bool,
+    /// The last write failed, so the routes that are shown may not be in force.
+    pub failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,11 +47,13 @@ pub enum NextHop {
 pub struct RouteEdits {
     pub remove: Vec<Route>,
     pub add: Vec<NewRoute>,
+    /// Routes of a failed table, to be sent again as they are.
+    pub resend: Vec<Route>,
 }
 
 impl RouteEdits {
     pub fn is_empty(&self) -> bool {
-        self.remove.is_empty() && self.add.is_empty()
+        self.remove.is_empty() && self.add.is_empty() && self.resend.is_empty()
     }
 }
 

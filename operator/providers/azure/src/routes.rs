@@ -13,38 +13,44 @@ use serde_json::{Value, json};
 
 use crate::{
     Cluster,
-    arm::{Id, Json, Provisioning, Verdict, is_local},
+    arm::{Id, Json, Provisioning, is_local},
     resources::ROUTES,
     tags,
 };
 
 const NAME_LIMIT: usize = 80;
 
+enum Edit<'a> {
+    Resend,
+    Remove,
+    Set(&'a NewRoute),
+}
+
 /// What happens to one destination, which is written whole or not at all.
-type Change<'a> = (IpNet, Option<&'a NewRoute>);
+type Change<'a> = (IpNet, Edit<'a>);
 
 #[async_trait]
 impl Routes for Cluster {
     async fn observe(&self, call: &Call, nodes: &[Arc<Node>]) -> Result<RouteTable, CloudError> {
-        let id = self.route_table()?;
-        let mut table = self.account.route_tables.get(call, id).await?;
-        // A failed write shows its routes without applying them, so no plan would ever send them again.
-        if table.as_ref().is_some_and(|table| table.state == Provisioning::Failed) && call.fence.is_some() {
-            self.account.arm.change(call, id, |current| Verdict::edited(current, None, |_| Ok(()))).await?;
-            table = self.account.route_tables.get(&call.fresh(), id).await?;
-        }
+        let table = self.account.route_tables.get(call, self.route_table()?).await?.unwrap_or_default();
         let mut next_hops = BTreeMap::new();
         for (node, hop) in nodes.iter().zip(join_all(nodes.iter().map(|node| self.next_hop(call, node))).await) {
             let hop = hop.or_else(|e| if is_local(&e) { Ok(Some(NextHop::Unknown(e.message))) } else { Err(e) })?;
             next_hops.extend(hop.map(|hop| (node.name.clone(), hop)));
         }
-        Ok(RouteTable { routes: table.map(|table| table.routes.clone()).unwrap_or_default(), next_hops, ipv6: true })
+        Ok(RouteTable {
+            routes: table.routes.clone(),
+            next_hops,
+            ipv6: true,
+            failed: table.state == Provisioning::Failed,
+        })
     }
 
     async fn execute(&self, call: &Call, edits: &RouteEdits) -> Vec<(IpNet, CloudError)> {
-        let removed = edits.remove.iter().map(|route| (route.destination, None));
-        let added = edits.add.iter().map(|route| (route.destination, Some(route)));
-        let changes: Vec<Change> = BTreeMap::from_iter(removed.chain(added)).into_iter().collect();
+        let resent = edits.resend.iter().map(|route| (route.destination, Edit::Resend));
+        let removed = edits.remove.iter().map(|route| (route.destination, Edit::Remove));
+        let added = edits.add.iter().map(|route| (route.destination, Edit::Set(route)));
+        let changes: Vec<Change> = BTreeMap::from_iter(resent.chain(removed).chain(added)).into_iter().collect();
         let id = match self.route_table() {
             Ok(id) => id,
             Err(error) => return changes.iter().map(|(destination, _)| (*destination, error.clone())).collect(),
@@ -82,16 +88,18 @@ impl Cluster {
     }
 }
 
-fn apply(table: &mut Value, (destination, new): &Change) {
+fn apply(table: &mut Value, (destination, edit): &Change) {
     table.edit_list(ROUTES, |routes| {
-        routes.retain(|route| route.text("/properties/addressPrefix").parse() != Ok(*destination));
-        routes.extend(new.map(|route| {
-            json!({"name": name(route), "properties": {
+        if !matches!(edit, Edit::Resend) {
+            routes.retain(|route| route.text("/properties/addressPrefix").parse() != Ok(*destination));
+        }
+        if let Edit::Set(route) = edit {
+            routes.push(json!({"name": name(route), "properties": {
                 "addressPrefix": destination,
                 "nextHopType": "VirtualAppliance",
                 "nextHopIpAddress": route.gateway,
-            }})
-        }));
+            }}));
+        }
     });
 }
 

@@ -39,7 +39,7 @@ impl Routes for Cluster {
             gateway: Some(route.gateway),
             name: String::new(),
         });
-        Ok(RouteTable { routes: routes.collect(), next_hops: hops.collect(), ipv6: false })
+        Ok(RouteTable { routes: routes.collect(), next_hops: hops.collect(), ..RouteTable::default() })
     }
 
     async fn execute(&self, call: &Call, edits: &RouteEdits) -> Vec<(IpNet, CloudError)> {
