@@ -41,20 +41,19 @@ pub struct Http {
 impl Http {
     /// `extra_roots` is a PEM bundle that is trusted beside the system's; it may be empty.
     pub fn new(extra_roots: &[u8], observer: impl Fn(CallRecord) + Send + Sync + 'static) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("cloudseed/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_merge(reqwest::Certificate::from_pem_bundle(extra_roots)?)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT)
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .build()?;
+        let client = builder().tls_certs_merge(reqwest::Certificate::from_pem_bundle(extra_roots)?).build()?;
         Ok(Self { client, provider: "", observer: Arc::new(observer) })
     }
 
     /// The same client, with its calls counted under this provider.
     pub fn for_provider(&self, provider: &'static str) -> Self {
         Self { provider, ..self.clone() }
+    }
+
+    /// A client with connections of its own that trusts this PEM bundle and nothing else.
+    pub fn trusting_only(&self, roots: &[u8]) -> reqwest::Result<Self> {
+        let client = builder().tls_certs_only(reqwest::Certificate::from_pem_bundle(roots)?).build()?;
+        Ok(Self { client, ..self.clone() })
     }
 
     /// Spends from the budget, checks the fence and sends. A reply of any status is `Ok`.
@@ -119,6 +118,15 @@ impl Http {
             body,
         })
     }
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("cloudseed/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(TIMEOUT)
+        .http2_keep_alive_interval(Duration::from_secs(10))
 }
 
 fn redact(body: &[u8], secrets: &[SecretString]) -> Bytes {
