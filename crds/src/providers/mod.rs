@@ -1,6 +1,7 @@
 //! The settings of each provider.
 
 pub mod hetzner;
+pub mod webhook;
 
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};

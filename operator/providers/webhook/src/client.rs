@@ -1,0 +1,257 @@
+//! The calls of the contract, to one server.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use cloudseed_cloud::{Accounts, Budget, Http, Method, Request, Response, StatusCode};
+use cloudseed_core::{
+    provider::{Call, CloudError, ErrorClass},
+    text::{clip, some_of},
+};
+use parking_lot::Mutex;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+use tokio::{sync::Semaphore, time::timeout};
+use url::Url;
+
+use crate::{
+    Access, access,
+    wire::{self, API_VERSION, Balancer, LONGEST_WAIT, Phase, Spec},
+};
+
+const ANSWER_LIMIT: usize = 4 << 20;
+/// Half an answer, so that whatever is written can be read back.
+const REQUEST_LIMIT: usize = 2 << 20;
+const LISTING_LIMIT: usize = 64 << 20;
+const MOST_PAGES: usize = 1000;
+const MOST_BALANCERS: usize = 10_000;
+const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+/// With `ANSWER_LIMIT`, this bounds the memory that one flooding server can take from the process.
+const IN_FLIGHT: usize = 32;
+/// So that a cluster whose requests hang leaves room for the server's other clusters.
+const IN_FLIGHT_PER_CLUSTER: usize = 4;
+const LONGEST_QUEUE: Duration = Duration::from_secs(30);
+const BURST: u32 = 2000;
+const REQUESTS_PER_SECOND: f64 = 200.0;
+
+/// The `code` of an error by which the server, in the contract's form, asks for the request again later.
+pub(crate) const RETRY: &str = "Retry";
+/// The `code` of an error by which it refuses the request.
+pub(crate) const REFUSED: &str = "Refused";
+
+/// By Service UID.
+pub(crate) type Listing = BTreeMap<String, Balancer>;
+
+pub(crate) struct Client {
+    pub access: Access,
+    pub budget: Budget,
+    http: Http,
+    /// The CA file as last read, and the client that trusts it.
+    trusting: Mutex<Option<(Vec<u8>, Http)>>,
+    in_flight: Semaphore,
+    lanes: Accounts<Semaphore>,
+}
+
+impl Client {
+    pub fn new(http: Http, access: Access) -> Self {
+        Self {
+            access,
+            budget: Budget::new(BURST, REQUESTS_PER_SECOND),
+            http,
+            trusting: Mutex::new(None),
+            in_flight: Semaphore::new(IN_FLIGHT),
+            lanes: Accounts::default(),
+        }
+    }
+
+    /// The server's name.
+    pub async fn info(&self, call: &Call) -> Result<String, CloudError> {
+        let answer = self.send(call, Request::new(Method::GET, self.access.url.url(["v1", "info"])?)).await?;
+        answer.decode(wire::info).map(|name| answer.redact(&name))
+    }
+
+    pub async fn list(&self, call: &Call, cluster: &str) -> Result<Listing, CloudError> {
+        let slow = |_| CloudError::new(ErrorClass::Unavailable, "the webhook took over a minute to list the balancers");
+        timeout(LISTING_TIMEOUT, self.all_pages(call, cluster)).await.map_err(slow)?
+    }
+
+    async fn all_pages(&self, call: &Call, cluster: &str) -> Result<Listing, CloudError> {
+        let (mut listing, mut bytes) = (Listing::new(), 0);
+        let (mut pools, mut tokens) = (BTreeSet::new(), BTreeSet::new());
+        let mut url = self.access.url.url(["v1", "clusters", cluster, "balancers"])?;
+        loop {
+            let answer = self.send(call, Request::new(Method::GET, url.clone())).await?;
+            let page = answer.decode(|body| wire::page(body, cluster))?;
+            for (service, mut balancer) in page.items {
+                balancer.warning = answer.redact(&balancer.warning);
+                match pools.get(&balancer.spec.backends) {
+                    Some(pool) => balancer.spec.backends = Arc::clone(pool),
+                    None => drop(pools.insert(balancer.spec.backends.clone())),
+                }
+                if listing.insert(service, balancer).is_some() {
+                    return Err(answer.breach("it lists one Service twice"));
+                }
+            }
+            bytes += answer.response.body.len();
+            if bytes > LISTING_LIMIT || listing.len() > MOST_BALANCERS {
+                return Err(answer.breach("the list exceeds 64 MiB or 10000 balancers"));
+            }
+            let Some(token) = page.next else { return Ok(listing) };
+            url.query_pairs_mut().clear().append_pair("pageToken", &token);
+            if !tokens.insert(token) || tokens.len() >= MOST_PAGES {
+                return Err(answer.breach("its pages do not end"));
+            }
+        }
+    }
+
+    pub async fn get(&self, call: &Call, cluster: &str, service: &str) -> Result<Option<Balancer>, CloudError> {
+        self.send(call, Request::new(Method::GET, self.url_of(cluster, service)?)).await?.balancer(cluster, service)
+    }
+
+    pub async fn ensure(
+        &self,
+        call: &Call,
+        cluster: &str,
+        service: &str,
+        spec: &Spec,
+        published: &[String],
+    ) -> Result<Balancer, CloudError> {
+        let body = json!({"apiVersion": API_VERSION, "spec": spec, "publishedAddresses": published});
+        let request = Request::new(Method::PUT, self.url_of(cluster, service)?).json(&body);
+        drop(body);
+        if request.body.len() > REQUEST_LIMIT {
+            let message = "the Service's ports, annotations and Nodes exceed the 2 MiB that a webhook is sent";
+            return Err(CloudError::new(ErrorClass::Refused, message));
+        }
+        let answer = self.send(call, request).await?;
+        match answer.balancer(cluster, service)?.filter(|balancer| balancer.phase != Phase::Deleting) {
+            None => Err(answer.breach("it is neither Ready nor Pending")),
+            Some(balancer) if balancer.spec == *spec => Ok(balancer),
+            Some(balancer) => {
+                let fields = some_of(balancer.spec.differences(spec), 13);
+                Err(answer.breach(&format!("its spec differs from the one sent in {fields}")))
+            }
+        }
+    }
+
+    /// What is left of the balancer.
+    pub async fn delete(&self, call: &Call, cluster: &str, service: &str) -> Result<Option<Balancer>, CloudError> {
+        let answer = self.send(call, Request::new(Method::DELETE, self.url_of(cluster, service)?)).await?;
+        match answer.balancer(cluster, service)? {
+            Some(left) if left.phase != Phase::Deleting => Err(answer.breach("it is neither Absent nor Deleting")),
+            left => Ok(left),
+        }
+    }
+
+    pub fn url_of(&self, cluster: &str, service: &str) -> Result<Url, CloudError> {
+        self.access.url.url(["v1", "clusters", cluster, "balancers", service])
+    }
+
+    /// Sends with the token. Only a 200 or 202 is `Ok`.
+    pub async fn send(&self, call: &Call, request: Request) -> Result<Answer, CloudError> {
+        let token = match &self.access.token_file {
+            Some(path) => Some(access::token(&read(path, "token").await?).map_err(owners_mistake)?),
+            None => None,
+        };
+        self.send_as(call, request, token).await
+    }
+
+    pub async fn send_as(
+        &self,
+        call: &Call,
+        request: Request,
+        token: Option<SecretString>,
+    ) -> Result<Answer, CloudError> {
+        let request = request.header("accept", "application/json").header("cache-control", "no-cache");
+        let request = Request { body_limit: ANSWER_LIMIT, ..token.iter().fold(request, Request::bearer) };
+        let http = self.http().await?;
+        let lane = self.lanes.get(&call.cluster, || Semaphore::new(IN_FLIGHT_PER_CLUSTER));
+        let turn = timeout(LONGEST_QUEUE, async { (lane.acquire().await, self.in_flight.acquire().await) });
+        let _turn = turn.await.map_err(|_| {
+            let message = format!("{} was not sent: the webhook has not answered earlier requests", request.line());
+            CloudError::new(ErrorClass::Unavailable, message)
+        })?;
+        let answer = Answer { response: http.send(call, &self.budget, &request).await?, token };
+        if matches!(answer.response.status, StatusCode::OK | StatusCode::ACCEPTED) {
+            return Ok(answer);
+        }
+        let error = answer.error();
+        if error.class == ErrorClass::Throttled {
+            self.budget.pause(error.retry_after.unwrap_or(Duration::from_secs(1)));
+        }
+        Err(error)
+    }
+
+    async fn http(&self) -> Result<Http, CloudError> {
+        let Some(path) = &self.access.ca_file else { return Ok(self.http.clone()) };
+        let pem = read(path, "CA").await?;
+        let mut trusting = self.trusting.lock();
+        if let Some((_, http)) = trusting.as_ref().filter(|(known, _)| *known == pem) {
+            return Ok(http.clone());
+        }
+        let http = access::trusting(&self.http, &pem).map_err(owners_mistake)?;
+        *trusting = Some((pem, http.clone()));
+        Ok(http)
+    }
+}
+
+/// Tenants see the error, so it leaves out the path.
+async fn read(path: &Path, what: &str) -> Result<Vec<u8>, CloudError> {
+    tokio::fs::read(path).await.map_err(|error| owners_mistake(format!("the {what} file cannot be read: {error}")))
+}
+
+fn owners_mistake(why: String) -> CloudError {
+    CloudError::new(ErrorClass::Unavailable, format!("the operator's owner must repair this webhook: {why}"))
+}
+
+pub(crate) struct Answer {
+    response: Response,
+    token: Option<SecretString>,
+}
+
+impl Answer {
+    fn decode<T>(&self, decode: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T, CloudError> {
+        decode(&self.response.body).map_err(|why| self.breach(&why))
+    }
+
+    fn balancer(&self, cluster: &str, service: &str) -> Result<Option<Balancer>, CloudError> {
+        let balancer = self.decode(|body| wire::balancer(body, cluster, service))?;
+        Ok(balancer.map(|balancer| Balancer { warning: self.redact(&balancer.warning), ..balancer }))
+    }
+
+    fn breach(&self, why: &str) -> CloudError {
+        let Response { request, status, writes, .. } = &self.response;
+        let class = if *writes { ErrorClass::UnknownOutcome } else { ErrorClass::Unavailable };
+        CloudError::new(
+            class,
+            format!("{request} answered {status} against the webhook contract: {}", self.redact(why)),
+        )
+    }
+
+    fn error(&self) -> CloudError {
+        let status = self.response.status.as_u16();
+        let error = match wire::error(&self.response.body) {
+            _ if status == 404 => self.breach("an absent balancer is a 200; check the URL and any proxy"),
+            Ok(message) => self.response.error(Some(&self.redact(&message))).with_code(match status {
+                409 | 429 | 503 => RETRY,
+                400 | 422 => REFUSED,
+                _ => "",
+            }),
+            // These mean the same from a proxy as from the server.
+            Err(_) if matches!(status, 401 | 403 | 429 | 500..) => self.response.error(Some("no message")),
+            Err(why) => self.breach(&why),
+        };
+        let wait = error.retry_after.map(|wait| wait.min(LONGEST_WAIT));
+        error.with_retry_after(wait)
+    }
+
+    /// The server's text, fit to be shown to a tenant.
+    fn redact(&self, text: &str) -> String {
+        let tokens = self.token.iter().map(ExposeSecret::expose_secret);
+        clip(&tokens.fold(text.to_owned(), |text, token| text.replace(token, "[redacted]")), 500)
+    }
+}

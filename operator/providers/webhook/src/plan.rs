@@ -1,0 +1,263 @@
+//! From the balancer that a server reports and the one that is wanted, to writes. Pure.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use cloudseed_core::{
+    finding::{Finding, reason},
+    model::{AddressKind, IpFamily, Object},
+    provider::{BalancerInput, Demand, Outcome, State},
+    safety::{Effect, Proposals},
+    text::{clip, short_digest, some_of},
+};
+
+use crate::{
+    desired,
+    wire::{Backend, Balancer, Phase, Port, Spec},
+};
+
+/// The reason of a finding that passes on a balancer's `warning`.
+pub const WEBHOOK_WARNING: &str = "WebhookWarning";
+
+/// What a config contributes to a plan.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The config's namespace.
+    pub tenant: String,
+    pub preferred_address: AddressKind,
+}
+
+impl Settings {
+    /// A tenant's API server can claim any cluster ID, so the ID alone does not make a balancer the tenant's.
+    pub fn owns(&self, balancer: &Balancer) -> bool {
+        balancer.spec.tenant.is_empty() || balancer.spec.tenant == self.tenant
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Ensure(Box<Spec>),
+    Delete,
+}
+
+pub fn plan(
+    settings: &Settings,
+    input: &BalancerInput,
+    demand: &Demand,
+    found: Option<&Balancer>,
+    proposals: &mut Proposals,
+) -> (Outcome, Vec<Step>) {
+    let object = demand.service.object();
+    if found.is_some_and(|balancer| !settings.owns(balancer)) {
+        let message = "the webhook holds this Service's balancer for a config in another namespace; if the config has \
+                       moved, ask the webhook's owner to clear the balancer's tenant";
+        return (Outcome::refused(Finding::new(object, reason::BALANCER_NOT_OURS, message)), Vec::new());
+    }
+    let mut outcome = Outcome::default();
+    if let Some(balancer) = found {
+        outcome.found_addresses = balancer.address_texts().map(str::to_owned).collect();
+        if !balancer.warning.is_empty() {
+            let message = format!("the webhook says: {}", balancer.warning);
+            outcome.findings.push(Finding::new(object.clone(), WEBHOOK_WARNING, message));
+        }
+    }
+    let mut steps = Vec::new();
+    match found {
+        Some(balancer) if balancer.phase == Phase::Deleting => outcome.state = State::Waiting(balancer.retry_after),
+        _ if demand.wanted => steps = keep(settings, input, demand, found, proposals, &mut outcome),
+        None => outcome.state = State::Absent,
+        Some(balancer) => {
+            let action = format!("delete the balancer (addresses: {})", some_of(balancer.address_texts(), 4));
+            steps.extend(proposals.admit(&object, Effect::Remove, action).then_some(Step::Delete));
+        }
+    }
+    (outcome, steps)
+}
+
+fn keep(
+    settings: &Settings,
+    input: &BalancerInput,
+    demand: &Demand,
+    found: Option<&Balancer>,
+    proposals: &mut Proposals,
+    outcome: &mut Outcome,
+) -> Vec<Step> {
+    let object = demand.service.object();
+    let mut wanted = match (desired::settings(&demand.service, &settings.tenant, &input.cluster.name), found) {
+        (Ok(spec), _) => spec,
+        // A mistake in the Service freezes its settings, but its backends must still follow the Nodes.
+        (Err(finding), Some(balancer)) => {
+            outcome.findings.push(finding);
+            balancer.spec.clone()
+        }
+        (Err(finding), None) => {
+            *outcome = Outcome::refused(finding);
+            return Vec::new();
+        }
+    };
+    let current = found.map(|balancer| balancer.spec.backends.clone()).unwrap_or_default();
+    let (backends, pool) = desired::backends(&input.nodes, &wanted.ip_families, settings.preferred_address, &current);
+    wanted.backends = Arc::new(backends);
+    outcome.pool = Some(pool);
+
+    let Some(balancer) = found else {
+        let ports = some_of(wanted.ports.iter().map(route), 6);
+        let backends = some_of(wanted.backends.iter().map(backend), 3);
+        if !proposals.admit(&object, Effect::Provision, "create a balancer") {
+            return Vec::new();
+        }
+        proposals.note(&object, format!("add ports {ports}"));
+        proposals.note(&object, format!("add backends {backends}"));
+        return vec![Step::Ensure(Box::new(wanted))];
+    };
+    outcome.state = match balancer.phase {
+        Phase::Ready => State::Serving(balancer.addresses.clone()),
+        _ => State::Waiting(balancer.retry_after),
+    };
+    let old = &balancer.spec;
+    if *old == wanted {
+        return Vec::new();
+    }
+    let new = Diff { object: &object, proposals }.admitted(balancer, wanted);
+    // Backends go first and alone, so that settings which the server refuses do not hold them up.
+    let only_backends = Spec { backends: new.backends.clone(), ..old.clone() };
+    let apart = only_backends != *old && only_backends != new && old.ip_families == new.ip_families;
+    let specs = apart.then_some(only_backends).into_iter().chain((new != *old).then_some(new));
+    specs.map(|spec| Step::Ensure(Box::new(spec))).collect()
+}
+
+/// Puts each difference to the safety rules. What they hold back stays in the spec as it is.
+struct Diff<'a> {
+    object: &'a Object,
+    proposals: &'a mut Proposals,
+}
+
+impl Diff<'_> {
+    fn admit(&mut self, effect: Effect, action: String) -> bool {
+        self.proposals.admit(self.object, effect, action)
+    }
+
+    fn note(&mut self, action: String) {
+        self.proposals.note(self.object, action);
+    }
+
+    fn admitted(&mut self, balancer: &Balancer, mut new: Spec) -> Spec {
+        let old = &balancer.spec;
+        self.addresses(balancer, &mut new);
+        self.ports(old, &mut new);
+        self.backends(old, &mut new);
+        self.source_ranges(old, &mut new);
+        self.parameters(old, &mut new);
+        if (old.external_traffic_policy, old.health_check_node_port)
+            != (new.external_traffic_policy, new.health_check_node_port)
+        {
+            let check = new.health_check_node_port.map(|port| format!(", checked on node port {port}"));
+            self.note(format!(
+                "set the traffic policy to {:?}{}",
+                new.external_traffic_policy,
+                check.unwrap_or_default()
+            ));
+        }
+        if old.session_affinity != new.session_affinity {
+            self.note(format!("set the session affinity to {:?}", new.session_affinity));
+        }
+        if (&old.tenant, &old.cluster_name, &old.namespace, &old.name)
+            != (&new.tenant, &new.cluster_name, &new.namespace, &new.name)
+        {
+            let Spec { tenant, cluster_name, namespace, name, .. } = &new;
+            self.note(format!("label the balancer as {namespace}/{name} of cluster {cluster_name} in {tenant}"));
+        }
+        new
+    }
+
+    fn addresses(&mut self, balancer: &Balancer, new: &mut Spec) {
+        let old = &balancer.spec;
+        for family in new.ip_families.difference(&old.ip_families) {
+            self.note(format!("add an {family:?} address"));
+        }
+        for family in &old.ip_families - &new.ip_families {
+            if !self.admit(Effect::Readdress, format!("give up the {family:?} address")) {
+                new.ip_families.insert(family);
+                let theirs = old.backends.iter().filter(|b| IpFamily::of(b.ip) == family);
+                Arc::make_mut(&mut new.backends).extend(theirs.cloned());
+            }
+        }
+        match new.requested_address {
+            same if same == old.requested_address => {}
+            None => self.note("stop requesting an address, and keep the present one".to_owned()),
+            Some(ip) if balancer.addresses.is_empty() || balancer.address_texts().any(|has| has == ip.to_string()) => {
+                self.note(format!("request the address {ip}"));
+            }
+            Some(ip) => {
+                if !self.admit(Effect::Readdress, format!("move to the address {ip}")) {
+                    new.requested_address = old.requested_address;
+                }
+            }
+        }
+    }
+
+    fn ports(&mut self, old: &Spec, new: &mut Spec) {
+        let key = |port: &Port| (port.port, port.protocol);
+        let keys = |spec: &Spec| spec.ports.iter().map(key).collect::<BTreeSet<_>>();
+        let (had, wanted) = (keys(old), keys(new));
+        for port in new.ports.difference(&old.ports) {
+            self.note(format!("{} port {}", if had.contains(&key(port)) { "update" } else { "add" }, route(port)));
+        }
+        for port in old.ports.iter().filter(|port| !wanted.contains(&key(port))) {
+            if !self.admit(Effect::Remove, format!("remove port {}", route(port))) {
+                new.ports.insert(port.clone());
+            }
+        }
+    }
+
+    fn backends(&mut self, old: &Spec, new: &mut Spec) {
+        for added in new.backends.difference(&old.backends) {
+            self.note(format!("add backend {}", backend(added)));
+        }
+        let given_up = &old.ip_families - &new.ip_families;
+        for gone in &*old.backends - &*new.backends {
+            let with_its_family = given_up.contains(&IpFamily::of(gone.ip));
+            if !with_its_family && !self.admit(Effect::Remove, format!("remove backend {}", backend(&gone))) {
+                Arc::make_mut(&mut new.backends).insert(gone);
+            }
+        }
+    }
+
+    fn source_ranges(&mut self, old: &Spec, new: &mut Spec) {
+        if old.source_ranges == new.source_ranges {
+            return;
+        }
+        let widens = !old.source_ranges.is_empty() && new.source_ranges.is_superset(&old.source_ranges);
+        let action = match new.source_ranges.len() {
+            0 => "admit all clients, removing the source ranges".to_owned(),
+            1..=6 => format!("admit only clients from {}", some_of(&new.source_ranges, 6)),
+            // An approval names the action, so it must stand for the whole list.
+            _ => {
+                let all = short_digest(new.source_ranges.iter().map(ToString::to_string));
+                format!("admit only clients from {} (list {all})", some_of(&new.source_ranges, 4))
+            }
+        };
+        if !self.admit(if widens { Effect::Harmless } else { Effect::Remove }, action) {
+            new.source_ranges = old.source_ranges.clone();
+        }
+    }
+
+    fn parameters(&mut self, old: &Spec, new: &mut Spec) {
+        for (name, value) in new.parameters.iter().filter(|(name, value)| old.parameters.get(*name) != Some(value)) {
+            self.note(format!("set parameter {name} to {:?}", clip(value, 100)));
+        }
+        for (name, value) in &old.parameters {
+            if !new.parameters.contains_key(name) && !self.admit(Effect::Remove, format!("remove parameter {name}")) {
+                new.parameters.insert(name.clone(), value.clone());
+            }
+        }
+    }
+}
+
+fn route(port: &Port) -> String {
+    let target = port.node_port.map(|node_port| format!(" to node port {node_port}")).unwrap_or_default();
+    format!("{}/{}{target}", port.port, port.protocol.as_str())
+}
+
+fn backend(backend: &Backend) -> String {
+    format!("{} ({})", backend.node, backend.ip)
+}

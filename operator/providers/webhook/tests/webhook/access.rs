@@ -1,0 +1,70 @@
+use cloudseed_core::provider::ErrorClass;
+use webhook_simulator::{Fault, Injection};
+
+use super::*;
+
+fn flags(words: &str) -> Result<Webhooks, String> {
+    #[derive(clap::Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: Flags,
+    }
+    let command: Command = clap::Parser::parse_from(["cloudseed"].into_iter().chain(words.split(' ')));
+    Webhooks::new(&http(), &command.flags)
+}
+
+#[test]
+fn a_mistake_in_the_flags_stops_the_start() {
+    let (token, empty, two) = (file("secret"), file("\n"), file("secret\nsecret\n"));
+    let [token, empty, two] = [&token, &empty, &two].map(|file| file.path().display());
+    let tls = "--webhook a=https://127.0.0.1:1";
+    for (words, expected) in [
+        ("--webhook https://user:secret@127.0.0.1".to_owned(), "must begin with NAME="),
+        ("--webhook a=https://user:secret@127.0.0.1".to_owned(), "no user"),
+        ("--webhook a=http://lb.invalid".to_owned(), "must begin with https://"),
+        (format!("{tls} {tls}"), "given twice for a"),
+        (tls.to_owned(), "needs a token file"),
+        (format!("{tls} --webhook-namespaces b=x"), "there is no --webhook b=URL"),
+        (format!("{tls} --webhook-namespaces a="), "neither a namespace"),
+        (format!("{tls} --webhook-namespaces a=*-prod"), "neither a namespace"),
+        (format!("{tls} --webhook-token-file a={token}.missing"), "No such file"),
+        (format!("{tls} --webhook-token-file a={empty}"), "is empty"),
+        (format!("{tls} --webhook-token-file a={two}"), "one token"),
+        (format!("{tls} --webhook-token-file a={token} --webhook-ca-file a={token}"), "no PEM certificate"),
+        (format!("--webhook a=http://127.0.0.1:1 --webhook-ca-file a={token}"), "does not begin with https://"),
+    ] {
+        let error = flags(&words).err().unwrap_or_else(|| panic!("{words} was accepted"));
+        assert!(error.contains(expected) && !error.contains("secret"), "{words}: {error}");
+    }
+}
+
+#[test]
+fn a_tenant_reaches_only_the_endpoints_offered_to_its_namespace() {
+    let words = "--webhook all=http://127.0.0.1:1 --webhook few=http://127.0.0.1:2 --webhook-namespaces few=ops,team-*";
+    let webhooks = flags(words).unwrap();
+    let admitted = |namespace| webhooks.provider(namespace, &endpoint("few")).is_ok();
+    assert_eq!(["ops", "team-a", "ops2", "team"].map(admitted), [true, true, false, false]);
+    for name in ["few", "unknown", "http://127.0.0.1:2"] {
+        let error = webhooks.provider("guest", &endpoint(name)).err().unwrap();
+        assert!(error.contains("(on offer: all)"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_rotated_token_is_used_at_once_and_never_shown() {
+    let (rig, web) = (Rig::start().await, input(&service("web"), &[1]));
+    rig.provider.verify(&writing()).await.unwrap();
+    rig.simulator.set_token("next-token");
+    assert_eq!(rig.sync(&web).await.unwrap_err().class, ErrorClass::Unauthorized);
+    for saved in ["next-token", "next-token\r\n", "\u{feff}next-token \n\n"] {
+        std::fs::write(&rig.token, saved).unwrap();
+        rig.sync(&web).await.unwrap();
+    }
+    // The escape hides the token from a search of the raw body.
+    let echo = r#"{"apiVersion": "webhook.cloudseed.dev/v1", "message": "who is next\u002dtoken?"}"#;
+    rig.simulator.inject(Injection::new(Fault::Raw(403, echo.to_owned())));
+    assert!(rig.sync(&web).await.unwrap_err().message.ends_with("who is [redacted]?"));
+
+    std::fs::remove_file(&rig.token).unwrap();
+    assert!(rig.sync(&web).await.unwrap_err().message.contains("the token file cannot be read"));
+}
