@@ -272,10 +272,35 @@ spec:
                     required:
                     - tokenSecretRef
                     type: object
+                  webhook:
+                    description: >-
+                      A load balancer service that implements the webhook contract. It has no
+                      machines.
+                    nullable: true
+                    properties:
+                      endpoint:
+                        description: >-
+                          A name that the operator's owner configured with `--webhook NAME=URL`. It is
+                          never a URL.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                      preferredAddressType:
+                        default: InternalIP
+                        description: >-
+                          Which address of a Node becomes its backend. A Node without one of this type is
+                          reached at the other type.
+                        enum:
+                        - InternalIP
+                        - ExternalIP
+                        type: string
+                    required:
+                    - endpoint
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: exactly one provider must be set
-                  rule: "[has(self.hetzner)].exists_one(set, set)"
+                  rule: "[has(self.hetzner), has(self.webhook)].exists_one(set, set)"
               version:
                 description: Pins the version, whatever the cluster's minor and any policy say.
                 nullable: true

@@ -6,6 +6,7 @@ use cloudseed_cloud::{Endpoint, Http};
 use cloudseed_core::provider::Provider;
 use cloudseed_crds::{CloudControllerConfig, providers::Chosen};
 use cloudseed_hetzner::{Hetzner, LocalLogins};
+use cloudseed_webhook::Webhooks;
 use secrecy::ExposeSecret;
 
 use crate::{
@@ -33,17 +34,21 @@ pub struct ProviderArgs {
         default_value = "https://robot-ws.your-server.de"
     )]
     robot_endpoint: Endpoint,
+    #[command(flatten)]
+    webhooks: cloudseed_webhook::Flags,
 }
 
 pub struct Providers {
     hetzner: Hetzner,
+    webhooks: Webhooks,
 }
 
 impl Providers {
     pub fn new(args: ProviderArgs, http: &Http) -> anyhow::Result<Self> {
         let logins = Arc::new(LocalLogins::default());
         let hetzner = Hetzner::new(http.for_provider("hetzner"), args.hetzner_endpoint, args.robot_endpoint, logins);
-        Ok(Self { hetzner })
+        let webhooks = Webhooks::new(&http.for_provider("webhook"), &args.webhooks).map_err(anyhow::Error::msg)?;
+        Ok(Self { hetzner, webhooks })
     }
 
     /// Reads the config's Secrets, and asks no cloud.
@@ -64,6 +69,9 @@ impl Providers {
                 }
                 let robot = robot.as_ref().map(|(user, password)| (user.expose_secret(), password.expose_secret()));
                 self.hetzner.provider(spec, token.expose_secret(), robot)
+            }
+            Chosen::Webhook(spec) => {
+                self.webhooks.provider(config.metadata.namespace.as_deref().unwrap_or_default(), spec)
             }
         };
         built.map_err(|message| Problem::new(Reason::InvalidCloudConfig, message))

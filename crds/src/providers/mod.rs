@@ -12,20 +12,25 @@ pub struct ProviderSpec {
     /// Hetzner Cloud, with or without dedicated (Robot) servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<hetzner::HetznerSpec>,
+    /// A load balancer service that implements the webhook contract. It has no machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<webhook::WebhookSpec>,
 }
 
-const EXACTLY_ONE: &str = "[has(self.hetzner)].exists_one(set, set)";
+const EXACTLY_ONE: &str = "[has(self.hetzner), has(self.webhook)].exists_one(set, set)";
 
 /// The one provider that a config names.
 #[derive(Clone, Copy, Debug)]
 pub enum Chosen<'a> {
     Hetzner(&'a hetzner::HetznerSpec),
+    Webhook(&'a webhook::WebhookSpec),
 }
 
 impl Chosen<'_> {
     pub fn name(self) -> &'static str {
         match self {
             Self::Hetzner(_) => "hetzner",
+            Self::Webhook(_) => "webhook",
         }
     }
 }
@@ -36,6 +41,7 @@ impl ProviderSpec {
     pub fn chosen(&self) -> Option<Chosen<'_>> {
         let all = [
             self.hetzner.as_ref().map(Chosen::Hetzner), // one line each
+            self.webhook.as_ref().map(Chosen::Webhook),
         ];
         let mut set = all.into_iter().flatten();
         set.next().filter(|_| set.next().is_none())

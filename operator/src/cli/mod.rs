@@ -1,5 +1,6 @@
 //! The command line.
 
+mod conformance;
 mod reference;
 mod run;
 
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Run the operator against the seed cluster that KUBECONFIG names, or the one it runs in
     Run(Box<run::Args>),
+    /// Check a load balancer webhook against the contract. It creates and deletes a few balancers there
+    Conformance(Box<conformance::Args>),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Write the files that are generated from the code
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args).await?,
+        Command::Conformance(args) => conformance::run(*args).await?,
         Command::Crds => print(&reference::crds()?.into_iter().map(|(_, yaml)| yaml).collect::<String>())?,
         Command::Generate { directory } => reference::write_all(&directory)?,
     }
