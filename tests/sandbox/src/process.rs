@@ -30,7 +30,12 @@ impl Launch {
 
     /// The operator: `CLOUDSEED_BIN`, else the one built beside the running executable.
     pub fn cloudseed() -> Self {
-        Self::new(env::var_os("CLOUDSEED_BIN").map_or_else(built_operator, PathBuf::from))
+        Self::new(env::var_os("CLOUDSEED_BIN").map_or_else(|| built("cloudseed"), PathBuf::from))
+    }
+
+    /// Another program of this workspace, built beside the running executable.
+    pub fn built(name: &str) -> Self {
+        Self::new(built(name))
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
@@ -83,11 +88,11 @@ impl Launch {
     }
 }
 
-fn built_operator() -> PathBuf {
+fn built(name: &str) -> PathBuf {
     let running = env::current_exe().expect("find the running executable");
     // Binaries lie in the profile's directory, and tests one level further down.
-    let found = running.ancestors().skip(1).take(2).map(|dir| dir.join("cloudseed")).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("no cloudseed beside {}: run cargo build, or set CLOUDSEED_BIN", running.display()))
+    let found = running.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("no {name} beside {}: run cargo build --workspace", running.display()))
 }
 
 fn read_text(path: impl AsRef<Path>) -> String {

@@ -1,3 +1,5 @@
 //! The real operator against real API servers and simulated clouds, with one module for each topic.
 
 mod nodes;
+mod webhook;
+mod webhook_haproxy;

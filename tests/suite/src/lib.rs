@@ -31,6 +31,7 @@
 
 mod config;
 mod flags;
+pub mod haproxy;
 mod metrics;
 mod replica;
 mod secrets;

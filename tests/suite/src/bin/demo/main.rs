@@ -2,6 +2,7 @@
 
 mod fleet;
 mod stage;
+mod webhook;
 
 use clap::Parser;
 use stage::Stage;
@@ -22,6 +23,7 @@ async fn main() {
 
     // Each scene asserts what it shows.
     fleet::play(&mut stage).await;
+    webhook::play(&mut stage).await;
 
     if !options.check {
         stage.stay_up().await;
