@@ -64,10 +64,10 @@ pub fn plan(node: &Node, machine: Machine<'_>, logic: &Logic, proposals: &mut Pr
         Machine::Foreign => Err((reason::FOREIGN_PROVIDER_ID, foreign(node))),
         Machine::NoComputeApi => Ok(()),
     };
-    if !node.uninitialized() {
+    if !node.uninitialized() || verdict.is_ok() {
         for (stable, beta) in TWINS {
             if let Some(value) = node.labels.get(beta) {
-                plan.edit.labels.insert(stable.to_owned(), value.clone());
+                plan.edit.labels.entry(stable.to_owned()).or_insert_with(|| value.clone());
             }
         }
     }
