@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use cloudseed_core::{
+    model::{AUTOSCALER_TAINT, Address, EXCLUSION_LABEL, Node, UNINITIALIZED_TAINT},
+    plan::node_set::{NodeSet, affects_pools},
+};
+use proptest::{
+    collection::vec,
+    option,
+    prelude::*,
+    sample::{select, subsequence},
+};
+
+use crate::fixtures::*;
+
+#[test]
+fn each_logic_version_is_frozen() {
+    let labelled = |value: &str| node(&format!("exclusion={value}"), |node| label(node, EXCLUSION_LABEL, value));
+    let nodes = [
+        node("plain", |_| ()),
+        node("not-ready", |node| node.ready = false),
+        node("being-deleted", |node| node.deleting = true),
+        node("uninitialised", fresh),
+        node("cordoned", |node| taint(node, "node.kubernetes.io/unschedulable")),
+        node("control-plane", |node| label(node, "node-role.kubernetes.io/control-plane", "")),
+        node("scaled-away", |node| taint(node, AUTOSCALER_TAINT)),
+    ];
+    let nodes = nodes.into_iter().chain(["", "true", "false", "F", "0", "no"].map(labelled));
+    let nodes: Vec<_> = nodes.map(Arc::new).collect();
+    freeze("node_set", |logic, report| {
+        let set = NodeSet::new(nodes.clone(), logic);
+        set.members.iter().for_each(|node| report.line(format!("member   {}", node.name)));
+        set.draining.iter().for_each(|node| report.line(format!("draining {}", node.name)));
+        set.excluded.iter().for_each(|(node, _)| report.line(format!("excluded {}", node.name)));
+    });
+}
+
+fn any_node() -> impl Strategy<Value = Node> {
+    let taints = subsequence(vec!["own", AUTOSCALER_TAINT, UNINITIALIZED_TAINT], 0..=2);
+    let exclusion = option::weighted(0.3, select(vec!["", "true", "false"]));
+    (any::<[bool; 3]>(), taints, exclusion).prop_map(|([ready, deleting, has_ip], taints, exclusion)| {
+        node("w1", |node| {
+            (node.ready, node.deleting) = (ready, deleting);
+            node.addresses.extend(has_ip.then(|| Address::internal(ip("10.0.0.1"))));
+            taints.into_iter().for_each(|key| taint(node, key));
+            exclusion.into_iter().for_each(|value| label(node, EXCLUSION_LABEL, value));
+        })
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn invariants(nodes in vec(any_node(), 0..6), logic in any_logic()) {
+        let named = nodes.into_iter().enumerate().map(|(index, node)| Node { name: format!("w{index}"), ..node });
+        let nodes: Vec<_> = named.map(Arc::new).collect();
+        let set = NodeSet::new(nodes.clone(), logic);
+
+        prop_assert!(set.all().count() == nodes.len() && nodes.iter().all(|node| set.all().any(|n| n == node)));
+        prop_assert!(set.members.iter().all(|node| !node.has_taint(AUTOSCALER_TAINT)));
+        for node in set.members.iter().chain(&set.draining) {
+            prop_assert!(node.labels.get(EXCLUSION_LABEL).is_none_or(|value| value == "false"));
+        }
+        prop_assert_eq!(NodeSet::new(nodes.into_iter().rev(), logic), set);
+    }
+
+    #[test]
+    fn only_a_change_that_no_pool_can_see_needs_no_second_plan(old in any_node(), new in any_node(), logic in any_logic()) {
+        let seen = |node: &Node| {
+            let set = NodeSet::new([Arc::new(node.clone())], logic);
+            (set.members.len(), set.draining.len(), node.addresses.clone(), node.uninitialized())
+        };
+        prop_assert!(seen(&old) == seen(&new) || affects_pools(&old, &new, logic));
+
+        let mut tainted = old.clone();
+        taint(&mut tainted, "node.kubernetes.io/unschedulable");
+        prop_assert!(!affects_pools(&old, &tainted, logic));
+    }
+}
