@@ -1,13 +1,22 @@
 //! The command line.
 
+mod check;
+mod configs;
 mod conformance;
+mod explain;
+mod flags;
+mod live;
+mod output;
+mod plan;
 mod reference;
 mod run;
+mod standing;
+mod status;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use cloudseed_cloud::{CallRecord, Http};
 
 use crate::{
@@ -17,7 +26,7 @@ use crate::{
 
 /// One operator that does the work of many cloud-controller-managers.
 #[derive(Parser)]
-#[command(name = "cloudseed", version)]
+#[command(name = "cloudseed", bin_name = output::program(), version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,12 +34,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the fleet at a glance, worst first, or one cluster in detail
+    Status(status::Args),
+    /// Show what would change in one cluster or all, or approve what is held
+    Plan(Box<plan::Args>),
+    /// Say why a Node is tainted, a Service is pending, or a Node is in or out of a pool
+    Explain(Box<explain::Args>),
+    /// Try a config's Secrets, kubeconfig, rights and cloud credentials, and list what is missing
+    Check(Box<check::Args>),
     /// Run the operator against the seed cluster that KUBECONFIG names, or the one it runs in
     Run(Box<run::Args>),
     /// Check a load balancer webhook against the contract. It creates and deletes a few balancers there
     Conformance(Box<conformance::Args>),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Print the script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Write the files that are generated from the code
     #[command(hide = true)]
     Generate { directory: PathBuf },
@@ -62,13 +84,22 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime");
     runtime.and_then(|runtime| runtime.block_on(execute(command))).unwrap_or_else(|error| {
-        eprintln!("cloudseed: {error:#}");
+        eprintln!("cloudseed: {}", output::printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }
 
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Status(args) => return Ok(status::run(args).await?.into()),
+        Command::Plan(args) => return Ok(plan::run(*args).await?.into()),
+        Command::Explain(args) => return Ok(explain::run(*args).await?.into()),
+        Command::Check(args) => return Ok(check::run(*args).await?.into()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "cloudseed", &mut script);
+            print(&String::from_utf8(script)?)?;
+        }
         Command::Run(args) => run::run(*args).await?,
         Command::Conformance(args) => conformance::run(*args).await?,
         Command::Crds => print(&reference::crds()?.into_iter().map(|(_, yaml)| yaml).collect::<String>())?,

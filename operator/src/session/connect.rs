@@ -21,7 +21,7 @@ const CONCURRENT_LISTINGS: usize = 16;
 
 /// What the operator's owner has set up for all clusters.
 pub struct Connector {
-    providers: Providers,
+    pub providers: Providers,
     allowed_servers: Vec<String>,
     pub(super) listings: Semaphore,
 }
@@ -72,7 +72,7 @@ impl Connector {
         Ok(Inputs { api, provider, controllers, config_uid, cluster_name: config.spec.cluster_name.clone() })
     }
 
-    async fn client(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Client, Problem> {
+    pub async fn client(&self, config: &CloudControllerConfig, secrets: &mut Secrets) -> Result<Client, Problem> {
         let reference = &config.spec.kubeconfig_secret_ref;
         let text = secrets.text(&reference.name, &reference.key).await?;
         let client = Kubeconfig::parse(text.expose_secret()).and_then(|kubeconfig| {
@@ -97,7 +97,7 @@ fn allows(patterns: &[String], host: &str) -> bool {
     patterns.peek().is_none() || patterns.any(|p| if p.starts_with('.') { host.ends_with(&p) } else { host == p })
 }
 
-fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> Result<Controllers, String> {
+pub fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> Result<Controllers, String> {
     let spec = &config.spec.controllers;
     let has_machines = provider.instances().is_some();
     let nodes = spec.nodes.unwrap_or(if has_machines { NodeMode::Cloud } else { NodeMode::UntaintOnly });

@@ -34,13 +34,13 @@ use cloudseed_core::{
     safety::{Change, SafetyRecord},
 };
 use cloudseed_crds::NodeMode;
-pub use connect::{Connection, Connector};
+pub use connect::{Connection, Connector, Controllers, controllers};
 use demands::Demands;
 use jiff::Timestamp;
 use ledger::{Author, Ledger, Report};
 use parking_lot::{Mutex, MutexGuard};
 use queue::{Cause, Queue, Trigger};
-pub use snapshot::{Snapshot, count, survey};
+pub use snapshot::{Snapshot, Survey, count, survey};
 use tokio::sync::{Notify, watch};
 
 use crate::{

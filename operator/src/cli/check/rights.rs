@@ -1,0 +1,90 @@
+//! The rights that a config needs in its user cluster. Pure.
+
+use cloudseed_cluster::Right;
+use cloudseed_core::provider::Provider;
+use cloudseed_crds::NodeMode;
+
+use crate::session::Controllers;
+
+const COORDINATION: &str = "coordination.k8s.io";
+
+fn right(verb: &'static str, resource: &'static str) -> Right<'static> {
+    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+    Right { verb, resource, subresource, ..Right::default() }
+}
+
+pub fn leases(provider: Option<&dyn Provider>) -> Vec<&'static str> {
+    let further = provider.map(Provider::stock_leases).unwrap_or_default();
+    ["cloud-controller-manager"].iter().chain(further).copied().collect()
+}
+
+pub fn config_map(namespace: &'static str, name: &'static str) -> Right<'static> {
+    Right { namespace, name, ..right("get", "configmaps") }
+}
+
+/// What Shadow mode needs, apart from ConfigMaps.
+pub fn to_plan(controllers: &Controllers, provider: Option<&dyn Provider>) -> Vec<Right<'static>> {
+    let endpoints = provider.and_then(Provider::balancers).is_some_and(|balancers| balancers.watches_endpoints());
+    let watched = [
+        (true, "", "nodes"),
+        (controllers.balancers, "", "services"),
+        (controllers.balancers && endpoints, "discovery.k8s.io", "endpointslices"),
+    ];
+    let watches = watched
+        .into_iter()
+        .filter(|(needed, ..)| *needed)
+        .flat_map(|(_, group, resource)| ["list", "watch"].map(|verb| Right { group, ..right(verb, resource) }));
+    // The API server takes a namespace to lie in itself.
+    let identity = Right { namespace: "kube-system", name: "kube-system", ..right("get", "namespaces") };
+    std::iter::once(identity).chain(watches).collect()
+}
+
+/// What Active mode needs besides.
+pub fn to_write(controllers: &Controllers, provider: Option<&dyn Provider>) -> Vec<Right<'static>> {
+    let edits_nodes = controllers.nodes != NodeMode::Disabled || controllers.lifecycle;
+    let writes = [
+        (edits_nodes, "get", "nodes"),
+        (edits_nodes, "patch", "nodes"),
+        (controllers.lifecycle, "delete", "nodes"),
+        (controllers.nodes == NodeMode::Cloud || controllers.routes(), "patch", "nodes/status"),
+        (controllers.balancers, "patch", "services/status"),
+    ];
+    let writes = writes.into_iter().filter(|(needed, ..)| *needed).map(|(_, verb, resource)| right(verb, resource));
+    // A Node's events lie in `default`, and a Service's beside it.
+    let events = Right { namespace: if controllers.balancers { "" } else { "default" }, ..right("create", "events") };
+    let lease = |verb, name| Right { group: COORDINATION, namespace: "kube-system", name, ..right(verb, "leases") };
+    let held = leases(provider).into_iter().flat_map(|name| [lease("get", name), lease("update", name)]);
+    writes.chain([events, lease("create", "")]).chain(held).collect()
+}
+
+/// Such as `update leases.coordination.k8s.io cloud-controller-manager in kube-system`.
+pub fn describe(right: &Right<'_>) -> String {
+    let namespace = if right.resource == "namespaces" { "" } else { right.namespace };
+    let parts = [(".", right.group), ("/", right.subresource), (" ", right.name), (" in ", namespace)];
+    let parts = parts.into_iter().filter(|(_, part)| !part.is_empty()).flat_map(|(before, part)| [before, part]);
+    [right.verb, " ", right.resource].into_iter().chain(parts).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_controller_that_is_off_needs_no_right() {
+        let controllers =
+            Controllers { nodes: NodeMode::UntaintOnly, lifecycle: false, balancers: false, cluster_cidrs: Vec::new() };
+        let described = |rights: Vec<Right<'_>>| rights.iter().map(describe).collect::<Vec<_>>();
+        assert_eq!(described(to_plan(&controllers, None)), ["get namespaces kube-system", "list nodes", "watch nodes"]);
+        assert_eq!(
+            described(to_write(&controllers, None)),
+            [
+                "get nodes",
+                "patch nodes",
+                "create events in default",
+                "create leases.coordination.k8s.io in kube-system",
+                "get leases.coordination.k8s.io cloud-controller-manager in kube-system",
+                "update leases.coordination.k8s.io cloud-controller-manager in kube-system",
+            ]
+        );
+    }
+}

@@ -1,0 +1,111 @@
+//! Reaching a user cluster and its cloud from where the command runs. Nothing here can write to either.
+
+use std::sync::Arc;
+
+use cloudseed_core::{
+    finding::Finding,
+    logic::Logic,
+    provider::{Priority, Provider},
+};
+use cloudseed_crds::{CloudControllerConfig, FindingEntry, Mode};
+use kube::ResourceExt;
+
+use super::{ConnectArgs, standing::Standing};
+use crate::{
+    problem::{Problem, Reason},
+    seed::{Secrets, Seed},
+    session::{Connector, Controllers, Survey, survey},
+    supervisor::remembered_safety,
+};
+
+/// How many clusters a command talks to at once.
+pub const CONCURRENCY: usize = 8;
+/// Why a command leaves doubtful logins to the operator, which counts its failures from one run to the next.
+pub const LOCK_OUT: &str = "three failed logins would lock this address out of Robot";
+
+pub fn entry(finding: &Finding) -> FindingEntry {
+    let Finding { object, reason, message } = finding;
+    FindingEntry { object: object.to_string(), reason: (*reason).to_owned(), message: message.clone() }
+}
+
+pub struct Reach {
+    seed: Seed,
+    pub connector: Connector,
+}
+
+/// A plan that was made just now.
+pub struct Live {
+    pub survey: Survey,
+    pub logic: &'static Logic,
+    pub provider: Arc<dyn Provider>,
+    pub controllers: Controllers,
+}
+
+impl Reach {
+    pub fn new(seed: &Seed, args: ConnectArgs) -> anyhow::Result<Self> {
+        Ok(Self { seed: seed.clone(), connector: args.connector(drop)? })
+    }
+
+    pub fn secrets(&self, config: &CloudControllerConfig) -> Secrets {
+        Secrets::new(&self.seed, &config.namespace().unwrap_or_default(), Default::default())
+    }
+
+    /// Plans the cluster under `logic`, or else under the version in force. The error says what stands in the way.
+    pub async fn plan(
+        &self,
+        config: &CloudControllerConfig,
+        logic: Option<&'static Logic>,
+        priority: Priority,
+    ) -> Result<Live, String> {
+        let standing = Standing::of(config);
+        if uses_robot(config) && !robot_works(&standing) {
+            return Err(format!("the status does not show that the Robot login works, and {LOCK_OUT}"));
+        }
+        self.survey(config, &standing, logic, priority).await.map_err(|problem| obstacle(&problem))
+    }
+
+    async fn survey(
+        &self,
+        config: &CloudControllerConfig,
+        standing: &Standing,
+        logic: Option<&'static Logic>,
+        priority: Priority,
+    ) -> Result<Live, Problem> {
+        let connection = self.connector.inputs(config, &mut self.secrets(config)).await?.connect().await?;
+        let logic = match (logic, config.spec.version.as_ref().or(standing.version.as_ref())) {
+            (Some(logic), _) => logic,
+            (None, Some(version)) => {
+                Logic::named(&version.logic).map_err(|why| Problem::new(Reason::UnknownLogicVersion, why))?
+            }
+            (None, None) => Logic::default_for(connection.minor),
+        };
+        let mut safety = remembered_safety(config.status.as_ref(), &connection.identity.id);
+        if config.spec.mode == Mode::Shadow {
+            safety.handed_back();
+        }
+        let (provider, controllers) = (connection.provider.clone(), connection.controllers.clone());
+        let survey = Box::pin(survey(&self.connector, connection, logic, safety, priority)).await?;
+        Ok(Live { survey, logic, provider, controllers })
+    }
+}
+
+pub fn uses_robot(config: &CloudControllerConfig) -> bool {
+    config.spec.provider.hetzner.as_ref().is_some_and(|hetzner| hetzner.robot.is_some())
+}
+
+/// The operator has tried its logins by the time it is Ready or waits for the Lease.
+fn robot_works(standing: &Standing) -> bool {
+    let tried = standing.is_planned() || standing.reason == Reason::LeaseHeldByAnother.as_str();
+    tried && !standing.findings.iter().any(|finding| finding.reason.starts_with("Robot"))
+}
+
+/// Says which side failed.
+fn obstacle(problem: &Problem) -> String {
+    let what = match problem.reason {
+        Reason::ClusterUnreachable | Reason::ClusterReplyInvalid => "the user cluster cannot be reached from here",
+        Reason::CloudUnavailable => "the cloud cannot be reached from here",
+        Reason::SeedUnavailable => "the config's Secrets cannot be read from here",
+        _ => "the cluster cannot be planned from here",
+    };
+    format!("{what} ({problem})")
+}

@@ -1,0 +1,258 @@
+//! `cloudseed plan`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail};
+use cloudseed_core::{logic::Logic, provider::Priority, safety::Hold};
+use cloudseed_crds::{APPROVED_PLAN_ANNOTATION, CloudControllerConfig, FindingEntry, Mode, PlanSummary, PlannedAction};
+use futures::{StreamExt, stream};
+use kube::{Api, ResourceExt, api::Patch};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    ConnectArgs,
+    configs::{Name, key},
+    flags::{OutputArgs, Scope, SeedArgs},
+    live::{self, Live, Reach},
+    output::{Exit, Page, counted, program},
+    standing::Standing,
+    status,
+};
+use crate::{seed::Seed, session::count, supervisor::planned_action};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or NAMESPACE/NAME of a config [default: all that are not suspended]
+    cluster: Option<Name>,
+    /// Plan afresh and in full from here, which needs the Secrets, the user cluster and the cloud
+    #[arg(long)]
+    live: bool,
+    /// Plan under another logic version, such as v3. Implies --live
+    #[arg(long, value_name = "VERSION", value_parser = logic)]
+    logic: Option<&'static Logic>,
+    /// Approve the held actions that have this plan ID, if they are still exactly what is held
+    #[arg(long, value_name = "ID", conflicts_with_all = ["live", "logic"])]
+    approve: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    seed: SeedArgs,
+    #[command(flatten)]
+    connect: ConnectArgs,
+}
+
+fn logic(text: &str) -> Result<&'static Logic, String> {
+    Logic::named(&text.trim().to_ascii_lowercase())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Source {
+    Status,
+    Live,
+}
+
+#[derive(Serialize)]
+struct Plans {
+    clusters: Vec<Plan>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Plan {
+    namespace: String,
+    name: String,
+    mode: Mode,
+    source: Source,
+    logic: Option<String>,
+    /// Why there is no plan.
+    error: Option<String>,
+    plan: Option<PlanSummary>,
+    actions: Vec<PlannedAction>,
+    findings_total: u32,
+    findings: Vec<FindingEntry>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
+    let seed = args.seed.connect().await?;
+    if let Some(id) = &args.approve {
+        let config = args.scope.one(&seed, args.cluster.as_ref()).await?;
+        return approve(&seed, &config, &id.trim().to_ascii_lowercase(), &args.output).await;
+    }
+    let mut configs = args.scope.select(&seed, args.cluster.as_ref()).await?;
+    configs.retain(|config| args.cluster.is_some() || config.spec.mode != Mode::Suspended);
+    let clusters = if args.live || args.logic.is_some() {
+        let (reach, logic) = (&Reach::new(&seed, args.connect)?, args.logic);
+        // A whole fleet's plans must not spend the budget that the operator's work needs.
+        let priority = if configs.len() == 1 { Priority::Work } else { Priority::Background };
+        let plan = async |config| Plan::live(config, reach.plan(config, logic, priority).await, logic.is_some());
+        stream::iter(&configs).map(plan).buffered(live::CONCURRENCY).collect().await
+    } else {
+        configs.iter().map(Plan::from_status).collect()
+    };
+    let plans = Plans { clusters };
+    args.output.show(&plans, |plans, page| describe(&plans.clusters, page))?;
+    Ok(plans.clusters.iter().map(Plan::exit).max().unwrap_or(Exit::Fine))
+}
+
+impl Plan {
+    fn empty(config: &CloudControllerConfig, source: Source) -> Self {
+        Self {
+            namespace: config.namespace().unwrap_or_default(),
+            name: config.name_any(),
+            mode: config.spec.mode,
+            source,
+            logic: None,
+            error: None,
+            plan: None,
+            actions: Vec::new(),
+            findings_total: 0,
+            findings: Vec::new(),
+        }
+    }
+
+    fn from_status(config: &CloudControllerConfig) -> Self {
+        let (standing, empty) = (Standing::of(config), Self::empty(config, Source::Status));
+        if !standing.is_planned() {
+            let cause = if config.spec.mode == Mode::Suspended { "Suspended".to_owned() } else { standing.cause() };
+            return Self { error: Some(format!("the status has none for the present spec ({cause})")), ..empty };
+        }
+        Self {
+            logic: standing.version.map(|version| version.logic),
+            plan: standing.plan,
+            actions: config.status.iter().flat_map(|status| status.planned_actions.clone()).collect(),
+            findings_total: standing.findings_total,
+            findings: standing.findings,
+            ..empty
+        }
+    }
+
+    /// A `trial` of another logic version has no ID: the operator is not holding that plan.
+    fn live(config: &CloudControllerConfig, live: Result<Live, String>, trial: bool) -> Self {
+        let empty = Self::empty(config, Source::Live);
+        let (snapshot, logic) = match live {
+            Ok(live) => (live.survey.snapshot, live.logic),
+            Err(obstacle) => return Self { error: Some(obstacle), ..empty },
+        };
+        let actions: Vec<PlannedAction> = snapshot.changes.iter().map(planned_action).collect();
+        Self {
+            logic: Some(logic.name.to_owned()),
+            plan: Some(PlanSummary {
+                id: snapshot.plan_id.filter(|_| !trial),
+                actions: count(actions.len()),
+                destructive: count(actions.iter().filter(|action| action.destructive).count()),
+                held: count(actions.iter().filter(|action| action.held_by.is_some()).count()),
+            }),
+            actions,
+            findings_total: count(snapshot.findings.len()),
+            findings: snapshot.findings.iter().map(live::entry).collect(),
+            ..empty
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        let exit = |plan: &PlanSummary| Exit::attention_if(plan.actions > 0 || self.findings_total > 0);
+        self.plan.as_ref().map_or(Exit::Incomplete, exit)
+    }
+
+    fn describe(&self, page: &mut Page) {
+        let cluster = format!("{}/{}", self.namespace, self.name);
+        let logic = self.logic.as_ref().map(|logic| format!(", logic {logic}")).unwrap_or_default();
+        let source = if self.source == Source::Live { "planned just now" } else { "from the status" };
+        page.section(format!("{cluster} ({:?}{logic}, {source})", self.mode));
+        if let Some(error) = &self.error {
+            page.line(format!("No plan: {error}"));
+        }
+        let Some(plan) = &self.plan else {
+            let other = if self.source == Source::Live { "" } else { " --live" };
+            return page.line(format!("Try: {} plan {cluster}{other}", program()));
+        };
+        diff(&self.actions, page);
+        let unlisted = (plan.actions as usize).saturating_sub(self.actions.len());
+        if unlisted > 0 {
+            page.line(format!("  and {unlisted} more; see all with: {} plan {cluster} --live", program()));
+        }
+        status::findings(&self.findings, self.findings_total, page);
+        page.section(match plan.actions {
+            0 if self.findings_total > 0 => "No changes, but an object with a finding may not be planned.".to_owned(),
+            0 => "No changes.".to_owned(),
+            all => format!("{}: {} destructive, {} held.", counted(all, "action"), plan.destructive, plan.held),
+        });
+        for hold in [Hold::Takeover, Hold::UnprovenCredentials, Hold::Orphan] {
+            if self.actions.iter().any(|action| action.held_by.as_deref() == Some(hold.as_str())) {
+                page.line(format!("Held by {}: {}.", hold.as_str(), hold.explanation()));
+            }
+        }
+        if let Some(id) = &plan.id {
+            page.line(format!("Approve what is held with: {} plan {cluster} --approve {id}", program()));
+        }
+    }
+}
+
+fn describe(plans: &[Plan], page: &mut Page) {
+    if let [plan] = plans {
+        return plan.describe(page);
+    }
+    plans.iter().filter(|plan| plan.exit() != Exit::Fine).for_each(|plan| plan.describe(page));
+    let ending = |exit| plans.iter().filter(|plan| plan.exit() == exit).count();
+    page.section(format!(
+        "{}: {} with changes or findings, {} without, {} with no plan.",
+        counted(plans.len(), "cluster"),
+        ending(Exit::Attention),
+        ending(Exit::Fine),
+        ending(Exit::Incomplete)
+    ));
+}
+
+/// The actions under their objects, which keep the order of their first action: held, then destructive ones.
+pub fn diff(actions: &[PlannedAction], page: &mut Page) {
+    let mut by_object = BTreeMap::<&str, Vec<&PlannedAction>>::new();
+    actions.iter().for_each(|action| by_object.entry(&action.object).or_default().push(action));
+    for (object, actions) in actions.iter().filter_map(|action| by_object.remove_entry(action.object.as_str())) {
+        page.line(format!("  {object}"));
+        for action in actions {
+            let held = action.held_by.as_ref().map(|hold| format!("  [held: {hold}]")).unwrap_or_default();
+            page.line(format!("    {} {}{held}", if action.destructive { '!' } else { '+' }, action.action));
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Approval {
+    namespace: String,
+    name: String,
+    approved: String,
+    held: u32,
+    actions: Vec<PlannedAction>,
+}
+
+/// The operator compares the ID again, so a plan that changes after this look is not approved either.
+async fn approve(seed: &Seed, config: &CloudControllerConfig, id: &str, output: &OutputArgs) -> anyhow::Result<Exit> {
+    let Plan { namespace, name, plan, mut actions, error, .. } = Plan::from_status(config);
+    let cluster = key(config);
+    let Some(plan) = plan else { bail!("nothing of {cluster} can be approved: {}", error.unwrap_or_default()) };
+    match plan.id {
+        Some(current) if current == id => {}
+        // The current ID is left out, so that nobody approves it unseen.
+        Some(_) => bail!("{id:?} is not the current plan; look again with `{} plan {cluster}`", program()),
+        None => bail!("{id:?} is not the current plan: nothing of {cluster} is held"),
+    }
+    let api = Api::<CloudControllerConfig>::namespaced(seed.client.clone(), &namespace);
+    let patch = json!({"metadata": {"uid": config.uid(), "annotations": {APPROVED_PLAN_ANNOTATION: id}}});
+    let patched = seed.request(api.patch(&name, &Default::default(), &Patch::Merge(patch))).await;
+    patched.with_context(|| format!("cannot annotate {cluster}"))?;
+    actions.retain(|action| action.held_by.is_some());
+    output.show(
+        &Approval { namespace, name, approved: id.to_owned(), held: plan.held, actions },
+        |approval, page| {
+            page.line(format!("Approved {} of {cluster}:", counted(approval.held, "held action")));
+            diff(&approval.actions, page);
+            if config.spec.mode == Mode::Shadow {
+                page.line("Nothing is written until spec.mode is Active.");
+            }
+        },
+    )?;
+    Ok(Exit::Fine)
+}

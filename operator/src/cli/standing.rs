@@ -1,0 +1,214 @@
+//! How a cluster stands, by its config's status alone. Pure.
+
+use cloudseed_core::{finding::reason, text::some_of};
+use cloudseed_crds::{
+    BalancerCounts, CloudControllerConfig, ConfigStatus, FindingEntry, Mode, NodeCounts, PlanSummary, PlannedAction,
+    READY, STALLED, Version,
+};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::output::counted;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    Stalled,
+    NotReady,
+    /// No replica has reported on the present spec.
+    Unreported,
+    AwaitingApproval,
+    Findings,
+    Syncing,
+    Suspended,
+    Healthy,
+}
+
+impl State {
+    pub fn needs_attention(self) -> bool {
+        self < Self::Suspended
+    }
+}
+
+/// Whether a Shadow cluster can go Active. Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Verdict {
+    /// It has no complete plan.
+    Unknown,
+    Destructive,
+    Differs,
+    /// Its plan is empty, but an object with a finding may not have been planned.
+    Findings,
+    Ready,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Readiness {
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub namespace: String,
+    pub name: String,
+    pub mode: Mode,
+    pub provider: Option<&'static str>,
+    pub state: State,
+    /// The reason and message of what makes the state, or nothing for a healthy cluster.
+    pub reason: String,
+    pub message: String,
+    pub kubernetes_version: Option<String>,
+    pub version: Option<Version>,
+    pub replica: Option<String>,
+    pub nodes: Option<NodeCounts>,
+    pub load_balancers: Option<BalancerCounts>,
+    pub findings_total: u32,
+    pub findings: Vec<FindingEntry>,
+    pub plan: Option<PlanSummary>,
+    pub readiness: Option<Readiness>,
+}
+
+impl Standing {
+    pub fn of(config: &CloudControllerConfig) -> Self {
+        let status = config.status.clone().unwrap_or_default();
+        let (state, reason, message) = state(config, &status);
+        let mut standing = Self {
+            namespace: config.namespace().unwrap_or_default(),
+            name: config.name_any(),
+            mode: config.spec.mode,
+            provider: config.spec.provider.chosen().map(|chosen| chosen.name()),
+            state,
+            reason,
+            message,
+            kubernetes_version: status.kubernetes_version,
+            version: status.version,
+            replica: status.replica,
+            nodes: status.nodes,
+            load_balancers: status.load_balancers,
+            findings_total: status.findings_total.unwrap_or_default(),
+            findings: status.findings,
+            plan: status.plan.filter(|_| state != State::Unreported),
+            readiness: None,
+        };
+        standing.readiness = (standing.mode == Mode::Shadow).then(|| standing.judge(&status.planned_actions));
+        standing
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn cause(&self) -> String {
+        if self.reason.is_empty() { String::new() } else { format!("{}: {}", self.reason, self.message) }
+    }
+
+    /// Whether the operator is connected under the present spec, and has planned every object.
+    pub fn is_planned(&self) -> bool {
+        self.plan.is_some() && self.state > State::Unreported && self.state != State::Suspended
+    }
+
+    fn judge(&self, listed: &[PlannedAction]) -> Readiness {
+        let Some(plan) = self.plan.as_ref().filter(|_| self.is_planned()) else {
+            return Readiness { verdict: Verdict::Unknown, detail: self.cause() };
+        };
+        let (marks, others): (Vec<_>, Vec<_>) = listed.iter().partition(|action| only_marks(action));
+        // What the status has no room for counts as a difference.
+        let differences = (plan.actions as usize).saturating_sub(marks.len());
+        let example = others.first().map_or_else(
+            || "more than the status lists; plan with --live".to_owned(),
+            |first| format!("{}: {}", first.object, first.action),
+        );
+        let changes = counted(differences, "change");
+        let (verdict, detail) = if plan.destructive > 0 {
+            (Verdict::Destructive, format!("{changes}, {} destructive; {example}", plan.destructive))
+        } else if differences > 0 {
+            (Verdict::Differs, format!("{changes}; {example}"))
+        } else if self.findings_total > 0 {
+            let findings = self.findings.iter().map(|finding| format!("{} on {}", finding.reason, finding.object));
+            (Verdict::Findings, some_of(findings, 2))
+        } else if marks.is_empty() {
+            (Verdict::Ready, "nothing would change".to_owned())
+        } else {
+            (Verdict::Ready, format!("nothing would change but {}", counted(marks.len(), "owner mark")))
+        };
+        Readiness { verdict, detail }
+    }
+}
+
+/// Every takeover marks what it finds as this cluster's, which is no difference from the other controller.
+fn only_marks(action: &PlannedAction) -> bool {
+    !action.destructive && ["add the owner label ", "mark "].iter().any(|start| action.action.starts_with(start))
+}
+
+fn state(config: &CloudControllerConfig, status: &ConfigStatus) -> (State, String, String) {
+    let told = |state, reason: &str, message: &str| (state, reason.to_owned(), message.to_owned());
+    let current = status.observed_generation == config.metadata.generation;
+    let Some(ready) = status.condition(READY).filter(|_| current) else {
+        return told(State::Unreported, "Unreported", "no replica has reported on this spec; is the operator running?");
+    };
+    let held = status.plan.as_ref().map_or(0, |plan| plan.held);
+    if config.spec.mode == Mode::Suspended {
+        told(State::Suspended, "", "")
+    } else if !status.is_ready() {
+        let stalled = status.condition(STALLED).is_some_and(|stalled| stalled.status == "True");
+        told(if stalled { State::Stalled } else { State::NotReady }, &ready.reason, &ready.message)
+    } else if config.spec.mode == Mode::Active && held > 0 {
+        told(State::AwaitingApproval, reason::APPROVAL_REQUIRED, &format!("{} held", counted(held, "action")))
+    } else if let Some(first) = status.findings.first() {
+        told(State::Findings, &first.reason, &format!("{}: {}", first.object, first.message))
+    } else if status.plan.is_none() {
+        told(State::Syncing, "FirstSync", "not every object has been planned yet")
+    } else {
+        told(State::Healthy, "", "")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn standing(mode: &str, mut status: Value, ready: &str) -> Standing {
+        status["conditions"] = json!([{
+            "type": "Ready", "status": ready, "reason": "R", "message": "m", "lastTransitionTime": "2026-01-01T00:00:00Z",
+        }]);
+        let spec = json!({"kubeconfigSecretRef": {"name": "k"}, "provider": {}, "mode": mode});
+        Standing::of(&serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap())
+    }
+
+    fn planned(total: u32, destructive: u32, listed: &[&str]) -> Value {
+        let listed = listed.iter().map(|action| json!({"object": "Node/a", "action": action, "destructive": false}));
+        let plan = json!({"actions": total, "destructive": destructive, "held": destructive});
+        json!({"plan": plan, "plannedActions": listed.collect::<Value>()})
+    }
+
+    #[test]
+    fn only_a_current_whole_and_empty_plan_is_ready() {
+        let mark = "add the owner label to balancer 1";
+        let (mut outdated, mut troubled) = (planned(0, 0, &[]), planned(0, 0, &[]));
+        outdated["observedGeneration"] = json!(7);
+        troubled["findingsTotal"] = json!(1);
+        for (status, ready, verdict) in [
+            (planned(0, 0, &[]), "True", Verdict::Ready),
+            (planned(1, 0, &[mark]), "True", Verdict::Ready),
+            (planned(2, 0, &[mark]), "True", Verdict::Differs),
+            (planned(2, 0, &[mark, "add target"]), "True", Verdict::Differs),
+            (planned(1, 1, &["remove target"]), "True", Verdict::Destructive),
+            (troubled, "True", Verdict::Findings),
+            (outdated, "True", Verdict::Unknown),
+            (planned(0, 0, &[]), "False", Verdict::Unknown),
+            (json!({}), "True", Verdict::Unknown),
+        ] {
+            assert_eq!(standing("Shadow", status.clone(), ready).readiness.unwrap().verdict, verdict, "{status}");
+        }
+    }
+
+    #[test]
+    fn only_an_active_cluster_waits_for_approval() {
+        let states = ["Active", "Shadow", "Suspended"].map(|mode| standing(mode, planned(1, 1, &[]), "True").state);
+        assert_eq!(states, [State::AwaitingApproval, State::Healthy, State::Suspended]);
+    }
+}

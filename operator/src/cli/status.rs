@@ -1,0 +1,147 @@
+//! `cloudseed status`.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use cloudseed_core::text::clip;
+use cloudseed_crds::{FindingEntry, Version};
+use serde::Serialize;
+
+use super::{
+    configs::Name,
+    flags::{OutputArgs, Scope, SeedArgs},
+    output::{Exit, Page, counted, or_dash, program},
+    standing::{Standing, Verdict},
+};
+
+/// How much of a message a table's last column shows.
+const GLANCE: usize = 90;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One cluster to show in detail, as NAME or NAMESPACE/NAME of its config
+    cluster: Option<Name>,
+    /// Show only which Shadow clusters can go Active, and exit with 0 only if all can
+    #[arg(long)]
+    readiness: bool,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    seed: SeedArgs,
+}
+
+#[derive(Serialize)]
+struct Fleet {
+    clusters: Vec<Standing>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
+    let configs = args.scope.select(&args.seed.connect().await?, args.cluster.as_ref()).await?;
+    let mut clusters: Vec<Standing> = configs.iter().map(Standing::of).collect();
+    clusters.retain(|cluster| !args.readiness || cluster.readiness.is_some());
+    clusters.sort_by_cached_key(|cluster| (cluster.state, Reverse(cluster.findings_total), cluster.key()));
+    let fleet = Fleet { clusters };
+    args.output.show(&fleet, |Fleet { clusters }, page| match clusters.as_slice() {
+        [] if args.readiness => page.line("No cluster is in Shadow mode."),
+        [] => page.line("There is no CloudControllerConfig."),
+        _ if args.readiness => readiness(clusters, page),
+        [cluster] if args.cluster.is_some() => detail(cluster, page),
+        _ => {
+            overview(clusters, page);
+            readiness(clusters, page);
+        }
+    })?;
+    Ok(Exit::attention_if(fleet.clusters.iter().any(|cluster| match &cluster.readiness {
+        Some(readiness) if args.readiness => readiness.verdict != Verdict::Ready,
+        _ => cluster.state.needs_attention(),
+    })))
+}
+
+fn version(version: &Version) -> String {
+    version.release.as_ref().map_or_else(|| version.logic.clone(), |release| format!("{}@{release}", version.logic))
+}
+
+fn overview(clusters: &[Standing], page: &mut Page) {
+    let done = |total: u32, waiting: u32| format!("{}/{total}", total.saturating_sub(waiting));
+    page.table(
+        ["CLUSTER", "STATE", "MODE", "PROVIDER", "KUBERNETES", "VERSION", "NODES", "BALANCERS", "FINDINGS", "WHY"],
+        clusters.iter().map(|cluster| {
+            [
+                cluster.key(),
+                format!("{:?}", cluster.state),
+                format!("{:?}", cluster.mode),
+                or_dash(cluster.provider),
+                or_dash(cluster.kubernetes_version.as_ref()),
+                or_dash(cluster.version.as_ref().map(version)),
+                or_dash(cluster.nodes.as_ref().map(|nodes| done(nodes.total, nodes.uninitialized))),
+                or_dash(cluster.load_balancers.as_ref().map(|balancers| done(balancers.total, balancers.pending))),
+                cluster.findings_total.to_string(),
+                cluster.reason.clone(),
+            ]
+        }),
+    );
+    let mut states = BTreeMap::<_, usize>::new();
+    clusters.iter().for_each(|cluster| *states.entry(cluster.state).or_default() += 1);
+    let states: Vec<String> = states.iter().map(|(state, count)| format!("{count} {state:?}")).collect();
+    page.section(format!("{}: {}.", counted(clusters.len(), "cluster"), states.join(", ")));
+    if let Some(worst) = clusters.first().filter(|worst| worst.state.needs_attention()) {
+        page.line(format!("Start with: {} status {}", program(), worst.key()));
+    }
+}
+
+fn readiness(clusters: &[Standing], page: &mut Page) {
+    let mut shadows: Vec<_> =
+        clusters.iter().filter_map(|cluster| Some((cluster.key(), cluster.readiness.as_ref()?))).collect();
+    if shadows.is_empty() {
+        return;
+    }
+    shadows.sort_by_key(|(_, readiness)| readiness.verdict);
+    let ready = shadows.iter().filter(|(_, readiness)| readiness.verdict == Verdict::Ready).count();
+    page.section(format!("{ready} of {} can go Active:", counted(shadows.len(), "Shadow cluster")));
+    let rows = shadows.into_iter().map(|(key, it)| [key, format!("{:?}", it.verdict), clip(&it.detail, GLANCE)]);
+    page.table(["CLUSTER", "READINESS", "DETAIL"], rows);
+}
+
+fn detail(cluster: &Standing, page: &mut Page) {
+    let nodes = cluster.nodes.as_ref().map(|it| format!("{}, {} uninitialised", it.total, it.uninitialized));
+    let balancers = cluster.load_balancers.as_ref().map(|it| format!("{}, {} pending", it.total, it.pending));
+    let plan = cluster.plan.as_ref().map(|plan| {
+        format!("{}, {} destructive, {} held", counted(plan.actions, "action"), plan.destructive, plan.held)
+    });
+    let rows = [
+        ("Cluster", Some(cluster.key())),
+        ("State", Some(format!("{:?}", cluster.state))),
+        ("Why", Some(cluster.cause()).filter(|cause| !cause.is_empty())),
+        ("Mode", Some(format!("{:?}", cluster.mode))),
+        ("Provider", cluster.provider.map(str::to_owned)),
+        ("Kubernetes", cluster.kubernetes_version.clone()),
+        ("Version", cluster.version.as_ref().map(version)),
+        ("Replica", cluster.replica.clone()),
+        ("Nodes", nodes),
+        ("Balancers", balancers),
+        ("Plan", plan),
+        ("Readiness", cluster.readiness.as_ref().map(|it| format!("{:?}: {}", it.verdict, it.detail))),
+    ];
+    page.columns("", rows.into_iter().filter_map(|(label, value)| Some([format!("{label}:"), value?])));
+    findings(&cluster.findings, cluster.findings_total, page);
+    if !cluster.is_planned() && cluster.state.needs_attention() {
+        page.section(format!("Find what is missing with: {} check {}", program(), cluster.key()));
+    } else if cluster.plan.as_ref().is_some_and(|plan| plan.actions > 0) {
+        page.section(format!("See the plan with: {} plan {}", program(), cluster.key()));
+    }
+}
+
+pub fn findings(listed: &[FindingEntry], total: u32, page: &mut Page) {
+    if !listed.is_empty() {
+        page.section("Findings:");
+    }
+    for finding in listed {
+        page.line(format!("  {} ({})", finding.object, finding.reason));
+        page.line(format!("    {}", finding.message));
+    }
+    let unlisted = (total as usize).saturating_sub(listed.len());
+    if unlisted > 0 {
+        page.line(format!("  and {unlisted} more, which the status has no room for"));
+    }
+}
