@@ -7,7 +7,7 @@ use std::{
 };
 
 use cloudseed_core::{
-    model::{Node, Service},
+    model::{IpFamily, Node, Service},
     provider::{BalancerInput, Call, CloudError, Demand, ErrorClass, Lookup},
 };
 use futures::future::join_all;
@@ -21,7 +21,8 @@ use crate::{
     Cluster,
     account::Listing,
     arm::{Id, Provisioning, is_local, is_name},
-    config::PoolType,
+    config::{Config, PoolType},
+    inventory::is_unmanaged,
     resources::{Balancer, Frontend, Nic, PublicIp, ScaleSet, SecurityGroup, Subnet, Target},
 };
 
@@ -76,7 +77,8 @@ impl SeenNodes {
     fn departed(&self, input: &BalancerInput, observed: &Observed) -> Footprint {
         let Seen { present, departed } = &mut *self.0.lock();
         let mut before = std::mem::take(present);
-        for node in input.nodes.all() {
+        // An unmanaged Node is not looked up, so its NIC is known only from before it got the label.
+        for node in input.nodes.all().filter(|node| !is_unmanaged(node)) {
             let mut own = before.remove(&node.name).unwrap_or_default();
             departed.addresses.append(&mut own.addresses);
             own.addresses.extend(node.internal_ips());
@@ -269,11 +271,11 @@ impl Cluster {
 /// The public IPs that a Service without a frontend may have left, and that a listing could skip.
 fn possible_leftovers(
     service: &Service,
-    config: &crate::config::Config,
+    config: &Config,
     cluster: &str,
     collection: &Id,
 ) -> BTreeSet<Id> {
-    let plain = Names::new(service, None).public_ip(cluster, None, cloudseed_core::model::IpFamily::IPv4);
+    let plain = Names::new(service, None).public_ip(cluster, None, IpFamily::IPv4);
     let halves = Spec::parse(service, config, cluster).into_iter().flat_map(|spec| spec.halves);
     let wished = halves.filter_map(|half| if let Wish::Managed { id, .. } = half.wish { Some(id) } else { None });
     wished.chain([collection.join(&plain)]).collect()

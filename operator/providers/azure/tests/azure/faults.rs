@@ -1,0 +1,153 @@
+//! What Azure refuses, loses or fails at.
+
+use std::time::Duration;
+
+use azure_simulator::{Fault, Kind, Select};
+use cloudseed_core::provider::{ErrorClass, State};
+use serde_json::json;
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn a_part_that_azure_refuses_blocks_no_other_service() {
+    let mut f = Fixture::new().await;
+    (1..=7).for_each(|n| f.put(service(n).internal()));
+    // The Node has this address, and only Azure knows that this service tag does not exist.
+    f.put(service(3).internal().with("azure-load-balancer-ipv4", "10.0.0.4"));
+    f.put(service(5).internal().with("azure-allowed-service-tags", "NoSuchTag"));
+    f.put(service(6).internal().with("azure-allowed-service-tags", "Storage"));
+    let pass = f.pass().await;
+    assert_eq!(pass.culprits(), [3, 5]);
+    assert!(pass.failures[0].error.message.contains("PrivateIPAddressIsAllocated"), "{:?}", pass.failures);
+    assert_eq!(Vec::from_iter((1..=7).filter(|n| f.ips(*n).is_empty())), [3, 5]);
+    assert_eq!((f.members(INTERNAL).len(), f.security()), (1, vec![format!("Allow Tcp Storage 80 {}", f.ip(6))]));
+
+    f.delete(3);
+    f.remove(5).await;
+}
+
+#[tokio::test]
+async fn a_quota_error_leaks_no_public_ip() {
+    let mut f = Fixture::new().await;
+    f.simulator.configure(|settings| settings.quotas.frontends = 1);
+    f.put(service(1));
+    f.put(service(2));
+    let pass = f.pass().await;
+    assert_eq!((pass.culprits(), f.public_ips().len(), f.ips(1).len()), (vec![2], 1, 1));
+    assert_eq!(pass.failures[0].error.code, "LoadBalancerFrontendIPConfigurationCountLimitReached");
+
+    f.simulator.configure(|settings| (settings.quotas.frontends, settings.quotas.public_ips) = (9, 2));
+    f.put(service(2).dual_stack());
+    assert_eq!(f.pass().await.failures[0].error.code, "PublicIPCountLimitReached");
+    assert_eq!(f.public_ips().len(), 1);
+
+    f.env.inject(
+        Select::writes().method("PUT").kind(Kind::PublicIp),
+        Fault::failed_operation("PublicIPCountLimitReached"),
+    );
+    f.put(service(2));
+    assert_eq!((f.pass().await.culprits(), f.public_ips().len()), (vec![2], 1));
+}
+
+#[tokio::test]
+async fn an_operation_that_fails_inside_a_200_is_reported_and_repaired() {
+    for kind in [Kind::PublicIp, Kind::LoadBalancer, Kind::SecurityGroup] {
+        let mut f = Fixture::new().await;
+        let fault = f.env.inject(Select::writes().kind(kind), Fault::failed_operation("InternalServerError"));
+        f.put(service(1));
+        assert_eq!(f.pass().await.failures[0].error.code, "InternalServerError");
+        assert_eq!(f.ip(1), "", "{kind:?}");
+        fault.clear();
+        f.settle().await;
+        assert_eq!(f.env.list(kind)[0]["properties"]["provisioningState"], "Succeeded");
+        assert_eq!((f.public_ips().len(), f.security()), (1, vec![format!("Allow Tcp Internet 80 {}", f.ip(1))]));
+    }
+}
+
+#[tokio::test]
+async fn a_lost_reply_duplicates_and_leaks_nothing() {
+    for kind in [Kind::PublicIp, Kind::LoadBalancer, Kind::SecurityGroup, Kind::Nic] {
+        let mut f = Fixture::new().await;
+        f.env.inject_times(1, Select::writes().kind(kind), Fault::LoseReply);
+        f.put(service(1));
+        assert_eq!(f.pass().await.failures[0].error.class, ErrorClass::UnknownOutcome);
+        f.settle().await;
+        assert_eq!((f.public_ips().len(), f.members(PUBLIC).len(), f.ips(1).len()), (1, 1, 1));
+        f.env.inject_times(1, Select::writes().kind(kind), Fault::LoseReply);
+        f.delete(1);
+        f.pass().await;
+        f.settle().await;
+        f.assert_nothing_left();
+    }
+}
+
+#[tokio::test]
+async fn a_refused_read_is_never_absence() {
+    for kind in [Kind::LoadBalancer, Kind::SecurityGroup, Kind::PublicIp] {
+        for fault in
+            [Fault::error(403, "AuthorizationFailed"), Fault::throttled(60), Fault::error(404, "SubscriptionNotFound")]
+        {
+            let mut f = Fixture::new().await;
+            f.put(service(1));
+            f.delete(1);
+            f.env.inject(Select::reads().kind(kind), fault.clone());
+            let state = f.try_pass().await.map(|pass| pass.outcomes["s1"].state.clone());
+            assert!(matches!(state, Err(_) | Ok(State::Refused)), "{kind:?} {fault:?}: {state:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refused_step_of_a_deletion_keeps_what_the_next_try_needs() {
+    for kind in [Kind::SecurityGroup, Kind::Nic, Kind::LoadBalancer, Kind::PublicIp] {
+        let mut f = Fixture::new().await;
+        f.apply(service(1)).await;
+        f.demands[0].0.ingress.clear();
+        f.delete(1);
+        let fault = f.env.inject(Select::writes().kind(kind), Fault::error(403, "AuthorizationFailed"));
+        assert_eq!((f.pass().await.culprits(), f.demands.len()), (vec![1], 1));
+        fault.clear();
+        f.remove(1).await;
+        f.assert_nothing_left();
+    }
+}
+
+#[tokio::test]
+async fn a_public_ip_that_a_listing_skips_is_neither_replaced_nor_leaked() {
+    let mut f = Fixture::new().await;
+    f.apply(service(1)).await;
+    f.env.inject(Select::lists(), Fault::SkipItem(f.public_ips()[0].clone()));
+    assert_eq!(f.plan().await.to_string(), "");
+    f.env.inject_times(1, Select::writes().kind(Kind::PublicIp), Fault::error(500, "InternalServerError"));
+    f.delete(1);
+    f.pass().await;
+    f.settle().await;
+    f.assert_nothing_left();
+}
+
+#[tokio::test]
+async fn a_forbidden_resource_group_stops_only_the_service_that_names_it() {
+    let mut f = Fixture::new().await;
+    f.env.inject(Select::any().path("/secret/"), Fault::error(403, "AuthorizationFailed"));
+    f.put(service(1).with("azure-load-balancer-resource-group", "secret"));
+    assert!(f.apply(service(2)).await.finding(1).1.contains("AuthorizationFailed"));
+    assert_eq!((f.ips(1).len(), f.ips(2).len()), (0, 1));
+
+    f.put(service(1).with("azure-load-balancer-resource-group", "missing").with("azure-pls-create", "true"));
+    f.remove(1).await;
+}
+
+#[tokio::test]
+async fn slow_operations_ragged_pages_and_omitted_lists_change_nothing() {
+    let mut f = Fixture::with_config(json!({"preConfiguredBackendPoolLoadBalancerTypes": "all"})).await;
+    f.simulator.configure(|settings| {
+        settings.operation_duration = Duration::from_millis(250);
+        (settings.ragged_pages, settings.omitted_lists_survive, settings.page_size) = (true, true, 2);
+    });
+    (1..=5).for_each(|n| f.put(service(n)));
+    f.settle().await;
+    assert!((1..=5).all(|n| f.ips(n).len() == 1));
+    (1..=5).for_each(|n| f.delete(n));
+    f.settle().await;
+    assert_eq!((f.names(PUBLIC, "loadBalancingRules"), f.public_ips()), (vec![], vec![]));
+}

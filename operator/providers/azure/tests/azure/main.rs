@@ -1,0 +1,15 @@
+//! The provider against the simulator, driven in rounds as the controllers drive it.
+#![cfg(test)]
+
+mod access;
+mod addresses;
+mod client;
+mod config;
+mod faults;
+mod fixture;
+mod instances;
+mod pools;
+mod refusals;
+mod routes;
+mod rules;
+mod takeover;

@@ -1,0 +1,77 @@
+//! Pod routes.
+
+use std::sync::Arc;
+
+use azure_simulator::{Fault, Kind, Select, VmSpec};
+use cloudseed_core::{plan::route, safety::Proposals};
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+impl Fixture {
+    /// One round. Returns the destinations that failed.
+    async fn sync_routes(&self) -> Vec<String> {
+        let (routes, nodes) =
+            (self.provider.routes().unwrap(), Vec::from_iter(self.nodes.iter().cloned().map(Arc::new)));
+        let table = routes.observe(&call(), &nodes).await.unwrap();
+        let ours = ["10.244.0.0/16", "fd10::/48"].map(|cidr| cidr.parse().unwrap());
+        let plan = route::plan(&nodes, &table, &ours, &mut Proposals::default());
+        routes.execute(&call(), &plan.edits).await.iter().map(|(destination, _)| destination.to_string()).collect()
+    }
+
+    fn routes(&self, table: &str) -> Vec<String> {
+        let table = self.env.find(Kind::RouteTable, table).unwrap();
+        let line = |route: &Value| words(route, &["name"]) + " " + &words(&route["properties"], &["nextHopIpAddress"]);
+        let mut lines: Vec<String> = table["properties"]["routes"].as_array().unwrap().iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+
+    fn join_routed(&mut self, spec: VmSpec, cidrs: &[&str]) {
+        self.join(spec);
+        self.nodes.last_mut().unwrap().pod_cidrs = cidrs.iter().map(|cidr| cidr.parse().unwrap()).collect();
+    }
+}
+
+#[tokio::test]
+async fn routes_are_named_as_stock_does_and_matched_exactly() {
+    let mut f = Fixture::empty(json!({})).await;
+    let route = |name: &str, to: &str, via: &str| json!({"name": name, "properties": {"addressPrefix": to, "nextHopType": "VirtualAppliance", "nextHopIpAddress": via}});
+    let found =
+        [route("firewall", "0.0.0.0/0", "10.0.9.9"), route("node-10____102441024", "10.244.10.0/24", "10.0.9.8")];
+    f.env.put(&f.env.id(Kind::RouteTable, "routes"), json!({"properties": {"routes": found}}));
+    f.join_routed(VmSpec::standard("node-1").dual_stack(), &["10.244.1.0/24", "fd10:0:0:1::/64"]);
+    f.join_routed(VmSpec::standard("node-10"), &["10.244.10.0/24"]);
+    f.join_routed(VmSpec::uniform("set"), &["10.244.2.0/24"]);
+    f.join_routed(VmSpec::standard("edge"), &["10.244.3.0/24"]);
+    f.label(3, "kubernetes.azure.com/managed", "false");
+    f.sync_routes().await;
+    f.sync_routes().await;
+    let all = [
+        "firewall 10.0.9.9",
+        "node-10____1024410024 10.0.0.5",
+        "node-1____102441024 10.0.0.4",
+        "node-1____fd1000164 fd00::4",
+        "set000000____102442024 10.0.0.6",
+    ];
+    assert_eq!((f.routes("routes"), f.writes()), (all.map(String::from).into(), 1));
+    f.nodes.remove(0);
+    f.sync_routes().await;
+    assert_eq!(f.routes("routes"), [all[0], all[1], all[4]]);
+}
+
+#[tokio::test]
+async fn a_missing_table_is_created_a_failed_one_repaired_and_a_full_one_filled() {
+    let mut f = Fixture::empty(json!({"routeTableName": "new", "tags": "a=b"})).await;
+    f.join_routed(VmSpec::standard("a"), &["10.244.1.0/24"]);
+    f.env.inject_times(1, Select::writes(), Fault::failed_operation("InternalServerError"));
+    assert_eq!(f.sync_routes().await, ["10.244.1.0/24"]);
+    f.sync_routes().await;
+    let table = f.env.find(Kind::RouteTable, "new").unwrap();
+    assert_eq!([&table["properties"]["provisioningState"], &table["tags"]["a"]], ["Succeeded", "b"]);
+
+    f.simulator.configure(|settings| settings.quotas.routes = 2);
+    f.join_routed(VmSpec::standard("b"), &["10.244.2.0/24"]);
+    f.join_routed(VmSpec::standard("c"), &["10.244.3.0/24"]);
+    assert_eq!((f.sync_routes().await, f.routes("new").len()), (vec!["10.244.3.0/24".to_owned()], 2));
+}
