@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cloudseed_azure::{Azure, Endpoints};
 use cloudseed_cloud::{Endpoint, Http};
 use cloudseed_core::provider::Provider;
 use cloudseed_crds::{CloudControllerConfig, providers::Chosen};
@@ -34,12 +35,23 @@ pub struct ProviderArgs {
         default_value = "https://robot-ws.your-server.de"
     )]
     robot_endpoint: Endpoint,
+    /// Azure Resource Manager, for every config [default: that of the config's cloud]
+    #[arg(long, env = "CLOUDSEED_AZURE_ENDPOINT", value_name = "URL")]
+    azure_endpoint: Option<Endpoint>,
+    /// Entra, for every config [default: that of the config's cloud]
+    #[arg(long, env = "CLOUDSEED_AZURE_AUTHORITY", value_name = "URL")]
+    azure_authority: Option<Endpoint>,
+    /// Let an Azure config log in as the ServiceAccount azure-workload-identity of its own namespace
+    #[arg(long, env = "CLOUDSEED_AZURE_WORKLOAD_IDENTITY")]
+    azure_workload_identity: bool,
     #[command(flatten)]
     webhooks: cloudseed_webhook::Flags,
 }
 
 pub struct Providers {
     hetzner: Hetzner,
+    azure: Azure,
+    azure_workload_identity: bool,
     webhooks: Webhooks,
 }
 
@@ -47,8 +59,10 @@ impl Providers {
     pub fn new(args: ProviderArgs, http: &Http) -> anyhow::Result<Self> {
         let logins = Arc::new(LocalLogins::default());
         let hetzner = Hetzner::new(http.for_provider("hetzner"), args.hetzner_endpoint, args.robot_endpoint, logins);
+        let endpoints = Endpoints { resource_manager: args.azure_endpoint, authority: args.azure_authority };
+        let azure = Azure::new(http.for_provider("azure"), endpoints);
         let webhooks = Webhooks::new(&http.for_provider("webhook"), &args.webhooks).map_err(anyhow::Error::msg)?;
-        Ok(Self { hetzner, webhooks })
+        Ok(Self { hetzner, azure, azure_workload_identity: args.azure_workload_identity, webhooks })
     }
 
     /// Reads the config's Secrets, and asks no cloud.
@@ -69,6 +83,11 @@ impl Providers {
                 }
                 let robot = robot.as_ref().map(|(user, password)| (user.expose_secret(), password.expose_secret()));
                 self.hetzner.provider(spec, token.expose_secret(), robot)
+            }
+            Chosen::Azure(spec) => {
+                let file = secrets.text(&spec.config_secret_ref.name, &spec.config_secret_ref.key).await?;
+                let identity = self.azure_workload_identity.then(|| secrets.azure_identity());
+                self.azure.provider(file.expose_secret(), identity)
             }
             Chosen::Webhook(spec) => {
                 self.webhooks.provider(config.metadata.namespace.as_deref().unwrap_or_default(), spec)

@@ -1,5 +1,6 @@
 //! The settings of each provider.
 
+pub mod azure;
 pub mod hetzner;
 pub mod webhook;
 
@@ -12,17 +13,21 @@ pub struct ProviderSpec {
     /// Hetzner Cloud, with or without dedicated (Robot) servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<hetzner::HetznerSpec>,
+    /// Azure: the public, US Government and China clouds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub azure: Option<azure::AzureSpec>,
     /// A load balancer service that implements the webhook contract. It has no machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook: Option<webhook::WebhookSpec>,
 }
 
-const EXACTLY_ONE: &str = "[has(self.hetzner), has(self.webhook)].exists_one(set, set)";
+const EXACTLY_ONE: &str = "[has(self.hetzner), has(self.azure), has(self.webhook)].exists_one(set, set)";
 
 /// The one provider that a config names.
 #[derive(Clone, Copy, Debug)]
 pub enum Chosen<'a> {
     Hetzner(&'a hetzner::HetznerSpec),
+    Azure(&'a azure::AzureSpec),
     Webhook(&'a webhook::WebhookSpec),
 }
 
@@ -30,6 +35,7 @@ impl Chosen<'_> {
     pub fn name(self) -> &'static str {
         match self {
             Self::Hetzner(_) => "hetzner",
+            Self::Azure(_) => "azure",
             Self::Webhook(_) => "webhook",
         }
     }
@@ -41,6 +47,7 @@ impl ProviderSpec {
     pub fn chosen(&self) -> Option<Chosen<'_>> {
         let all = [
             self.hetzner.as_ref().map(Chosen::Hetzner), // one line each
+            self.azure.as_ref().map(Chosen::Azure),
             self.webhook.as_ref().map(Chosen::Webhook),
         ];
         let mut set = all.into_iter().flatten();

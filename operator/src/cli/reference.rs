@@ -25,6 +25,7 @@ pub fn write_all(root: &Path) -> anyhow::Result<()> {
     let mut pages = vec![
         ("docs/logic.md".to_owned(), logic_table()?),
         ("docs/conditions.md".to_owned(), conditions()?),
+        ("docs/azure-annotations.md".to_owned(), cloudseed_azure::annotation_reference()),
         ("docs/hetzner-annotations.md".to_owned(), cloudseed_hetzner::annotation_reference()),
     ];
     for crd in cloudseed_crds::definitions() {

@@ -1,5 +1,6 @@
 //! Talking to the seed cluster, where the configs, their Secrets and the replicas' Leases live.
 
+mod identity;
 mod leases;
 mod secrets;
 mod watch;

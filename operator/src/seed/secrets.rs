@@ -94,6 +94,14 @@ impl Secrets {
         Self { seed: seed.clone(), api, namespace: namespace.to_owned(), watch, held: BTreeMap::new() }
     }
 
+    /// The workload identity of the same namespace.
+    pub fn azure_identity(&self) -> std::sync::Arc<dyn cloudseed_azure::WorkloadIdentity> {
+        std::sync::Arc::new(super::identity::AzureIdentity {
+            seed: self.seed.clone(),
+            namespace: self.namespace.clone(),
+        })
+    }
+
     /// Forgets the Secrets that were not asked for since the last call.
     pub fn forget_unused(&mut self) {
         self.held.retain(|_, held| std::mem::take(&mut held.in_use));

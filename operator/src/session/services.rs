@@ -371,9 +371,16 @@ pub async fn find_orphans(session: &Session, trigger: Trigger) {
     if let Some(balancers) = session.balancers() {
         let owners = balancers.list_owners(&session.call(trigger), &session.connection.identity).await;
         let state = &mut *session.state();
+        // A cloud may know a Service only by its stock name, which holds all but the last digit of the UID.
+        let claimed: BTreeSet<String> =
+            state.demands.all().map(|(_, claim)| claim.service.default_balancer_name()).collect();
+        let whole_uids: BTreeMap<String, String> =
+            state.services.values().map(|service| (service.default_balancer_name(), service.uid.clone())).collect();
         for Object { namespace, name, uid, .. } in owners.into_iter().flatten() {
+            let stock_name = Service { uid: uid.clone(), ..Service::default() }.default_balancer_name();
+            let uid = whole_uids.get(&stock_name).cloned().unwrap_or(uid);
             let malformed = state.services.get(&uid).is_some_and(|entry| entry.malformed.is_some());
-            if state.demands.get(&uid).is_none() && !malformed {
+            if !claimed.contains(&stock_name) && !malformed {
                 let name = if name.is_empty() { uid.clone() } else { name };
                 let service = Arc::new(Service { namespace, name, uid, ..Service::default() });
                 let group = balancers.group_of(&service);

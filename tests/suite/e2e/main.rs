@@ -1,5 +1,6 @@
 //! The real operator against real API servers and simulated clouds, with one module for each topic.
 
+mod azure;
 mod nodes;
 mod webhook;
 mod webhook_haproxy;

@@ -29,6 +29,7 @@
 //! Declare the [`World`] first, so that it is dropped last. Its end fails the test if an operator panicked or let a
 //! secret out. An endpoint flag that a test does not set points at a closed loopback port, never at a real cloud.
 
+pub mod azure;
 mod config;
 mod flags;
 pub mod haproxy;

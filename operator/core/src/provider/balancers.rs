@@ -56,7 +56,8 @@ pub trait Balancers: Send + Sync {
     async fn execute(&self, call: &Call, writes: Vec<Self::Write>) -> Vec<Failure>;
 
     /// The Services for which the cloud holds something marked with this cluster's identity, so that what outlived its
-    /// Service is found. Namespace and name may be empty.
+    /// Service is found. Namespace and name may be empty, and the UID may be only as much of it as
+    /// [`Service::default_balancer_name`] holds.
     async fn owners(&self, _call: &Call, _cluster: &ClusterIdentity) -> Result<Vec<Object>, CloudError> {
         Ok(Vec::new())
     }

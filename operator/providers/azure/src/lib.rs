@@ -143,7 +143,7 @@ impl Provider for Cluster {
     }
 
     fn routes(&self) -> Option<&dyn Routes> {
-        Some(self)
+        self.config.route_table.is_some().then_some(self)
     }
 
     fn budget_left(&self) -> Option<f64> {

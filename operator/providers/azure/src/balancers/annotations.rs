@@ -94,7 +94,7 @@ const OBSOLETE: &str = "azure-shared-securityrule";
 /// The page `docs/azure-annotations.md`.
 pub fn annotation_reference() -> String {
     let mut page = format!(
-        "# Azure Service annotations\n\n<!-- Written by hack/generate. -->\n\nEach key begins with `{PREFIX}`, and `N` \
+        "# Azure Service annotations\n\nEach key begins with `{PREFIX}`, and `N` \
          is a port of the Service. Lists are comma-separated. A malformed value, or an unknown key that goes on with \
          `azure-` or `port_`, is a finding, and leaves the Service's resources as they are.\n\n\
          | Annotation | Value | Default | Effect |\n|---|---|---|---|\n"

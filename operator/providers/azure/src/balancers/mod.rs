@@ -18,16 +18,18 @@ mod rules;
 mod security;
 mod spec;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 pub use annotations::annotation_reference;
 use async_trait::async_trait;
 use cloudseed_core::{
-    model::Service,
+    model::{ClusterIdentity, Object, Service},
     provider::{BalancerInput, BalancerPlan, Balancers, Call, CloudError, Failure},
     safety::Proposals,
 };
 pub use observe::SeenNodes;
 
-use crate::{Cluster, config::Config};
+use crate::{Cluster, arm::is_local, config::Config, resources::Frontend};
 
 #[async_trait]
 impl Balancers for Cluster {
@@ -57,6 +59,35 @@ impl Balancers for Cluster {
             failures.extend(execute::Run::batch(self, call, batch).await);
         }
         failures
+    }
+
+    async fn owners(&self, call: &Call, cluster: &ClusterIdentity) -> Result<Vec<Object>, CloudError> {
+        let mut owners = BTreeMap::new();
+        for balancer in self.read_balancers(call, &cluster.name).await?.values().filter(|balancer| balancer.standard) {
+            // A frontend that others use keeps the name of its first Service for good.
+            let unused = balancer.frontends.iter().map(|frontend| &frontend.name).filter(|name| !balancer.uses(name));
+            let children = balancer.rules.iter().map(|rule| &rule.name).chain(unused);
+            for uid in children.filter_map(|child| names::uid_in(child)).collect::<BTreeSet<_>>() {
+                let frontend = balancer.frontends.iter().find(|frontend| names::uid_in(&frontend.name) == Some(uid));
+                let owner = owners
+                    .entry(uid.to_owned())
+                    .or_insert_with(|| Service { uid: uid.to_owned(), ..Service::default() });
+                // Its public IP's tag is the only record of its name.
+                let Some(id) = frontend.and_then(Frontend::public_ip).filter(|id| id.name().contains(uid)) else {
+                    continue;
+                };
+                let ip = self
+                    .public_ip(call, id)
+                    .await
+                    .or_else(|error| if is_local(&error) { Ok(None) } else { Err(error) })?;
+                if let Some([only]) = ip.as_ref().map(|ip| ip.services.as_slice())
+                    && let Some((namespace, name)) = only.split_once('/')
+                {
+                    (owner.namespace, owner.name) = (namespace.to_owned(), name.to_owned());
+                }
+            }
+        }
+        Ok(owners.values().map(Service::object).collect())
     }
 }
 

@@ -269,12 +269,7 @@ impl Cluster {
 }
 
 /// The public IPs that a Service without a frontend may have left, and that a listing could skip.
-fn possible_leftovers(
-    service: &Service,
-    config: &Config,
-    cluster: &str,
-    collection: &Id,
-) -> BTreeSet<Id> {
+fn possible_leftovers(service: &Service, config: &Config, cluster: &str, collection: &Id) -> BTreeSet<Id> {
     let plain = Names::new(service, None).public_ip(cluster, None, IpFamily::IPv4);
     let halves = Spec::parse(service, config, cluster).into_iter().flat_map(|spec| spec.halves);
     let wished = halves.filter_map(|half| if let Wish::Managed { id, .. } = half.wish { Some(id) } else { None });

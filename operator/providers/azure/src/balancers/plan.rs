@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     arm::{Name, Provisioning},
+    reason::RESOURCE_MISSING,
     resources::{BalancerEdit, SecurityEdit},
 };
 
@@ -88,6 +89,12 @@ fn outcome(scene: Scene, job: &Job, progress: Progress) -> Outcome {
     let found = job.frontends.iter().filter_map(|(_, frontend)| scene.observed.address(frontend));
     let mut found: BTreeSet<IpAddr> = found.chain(public_ips::owned(scene, job).filter_map(|ip| ip.address)).collect();
     let mut outcome = match &job.goal {
+        // What is wrong in the cloud is put right there, without a change to the Service, so it is tried again.
+        Goal::Refuse(finding)
+            if finding.reason == RESOURCE_MISSING || scene.observed.unreadable.contains_key(&job.service.uid) =>
+        {
+            Outcome { state: State::Changing, ..Outcome::refused(finding.clone()) }
+        }
         Goal::Refuse(finding) => Outcome::refused(finding.clone()),
         Goal::Clear(_) if job.wanted || progress.has_steps => Outcome::new(State::Changing),
         Goal::Clear(_) => Outcome::new(State::Absent),

@@ -113,6 +113,12 @@ impl Balancer {
         self.frontends.iter().find(|frontend| frontend.name == *name)
     }
 
+    /// Whether a rule of any kind uses the frontend.
+    pub fn uses(&self, frontend: &Name) -> bool {
+        self.rules.iter().any(|rule| rule.frontend == *frontend)
+            || self.other_uses.iter().any(|it| it.frontend == *frontend)
+    }
+
     pub fn pool(&self, name: &str) -> Option<&BackendPool> {
         self.pools.iter().find(|pool| pool.name == name)
     }
@@ -292,15 +298,13 @@ impl BalancerEdit {
                 Self::Repair | Self::RemoveProbe(_) | Self::RemoveFrontend(_) => {}
             }
         }
-        let Balancer { rules, other_uses, .. } = Balancer::read(body);
-        let frontends_in_use =
-            || rules.iter().map(|rule| &rule.frontend).chain(other_uses.iter().map(|it| &it.frontend));
+        let after = Balancer::read(body);
         for edit in edits {
             match edit {
-                Self::RemoveProbe(probe) if rules.iter().all(|rule| rule.probe.as_ref() != Some(probe)) => {
+                Self::RemoveProbe(probe) if after.rules.iter().all(|rule| rule.probe.as_ref() != Some(probe)) => {
                     body.remove_child(PROBES, probe);
                 }
-                Self::RemoveFrontend(frontend) if frontends_in_use().all(|used| used != frontend) => {
+                Self::RemoveFrontend(frontend) if !after.uses(frontend) => {
                     body.remove_child(FRONTENDS, frontend);
                 }
                 _ => {}

@@ -92,7 +92,7 @@ async fn a_refused_read_is_never_absence() {
             f.delete(1);
             f.env.inject(Select::reads().kind(kind), fault.clone());
             let state = f.try_pass().await.map(|pass| pass.outcomes["s1"].state.clone());
-            assert!(matches!(state, Err(_) | Ok(State::Refused)), "{kind:?} {fault:?}: {state:?}");
+            assert!(matches!(state, Err(_) | Ok(State::Changing)), "{kind:?} {fault:?}: {state:?}");
         }
     }
 }

@@ -28,11 +28,15 @@ pub async fn moment(what: &str, holds: impl Fn() -> bool) -> Instant {
 /// Waits until the calls have stopped, and returns how many the log has. Work goes on costing calls after its result
 /// shows, and those count too.
 pub async fn calls_until_quiet(traffic: &Traffic) -> usize {
+    until_quiet(|| traffic.count(Match::any())).await
+}
+
+pub async fn until_quiet(count: impl Fn() -> usize) -> usize {
     let started = Instant::now();
     loop {
-        let calls = traffic.count(Match::any());
+        let calls = count();
         sleep(QUIET).await;
-        if traffic.count(Match::any()) == calls {
+        if count() == calls {
             return calls;
         }
         assert!(started.elapsed() < PATIENCE, "the calls to the cloud do not stop");

@@ -1,5 +1,6 @@
 //! Shows the real operator at work on real API servers and simulated clouds. Run it with `hack/demo`.
 
+mod azure;
 mod fleet;
 mod stage;
 mod webhook;
@@ -23,6 +24,7 @@ async fn main() {
 
     // Each scene asserts what it shows.
     fleet::play(&mut stage).await;
+    azure::play(&mut stage).await;
     webhook::play(&mut stage).await;
 
     if !options.check {

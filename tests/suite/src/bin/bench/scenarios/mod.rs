@@ -22,6 +22,7 @@ macro_rules! scenarios {
     };
 }
 
+mod azure;
 mod balancers;
 mod budget;
 mod fleet;
@@ -44,6 +45,7 @@ scenarios! {
     stampede: "The load after a restart, and after an API server returns",
     limits: "A cluster past its limits, beside a healthy one",
     replicas: "A planned hand-over, and the successor of a killed replica",
+    azure: "Twenty new Services on Azure, and the inventory of 20 and 200 VMs",
     takeover: "Checks a takeover from the stock CCM, and the hand-back",
     simulator: "Checks the Hetzner simulator with the stock CCM",
 }
