@@ -512,6 +512,82 @@ spec:
                   - object
                   type: object
                 type: array
+              preflight:
+                description: >-
+                  The last plan under a version that a rollout was about to bring. A replica of
+                  that version writes it.
+                nullable: true
+                properties:
+                  completedAt:
+                    description: When it did.
+                    format: date-time
+                    type: string
+                  destructive:
+                    description: >-
+                      What it would delete, detach or readdress, and the version in force would not.
+                      At most 20.
+                    items:
+                      properties:
+                        action:
+                          description: What would be done.
+                          type: string
+                        destructive:
+                          description: Whether it deletes or detaches something, or changes an address.
+                          type: boolean
+                        heldBy:
+                          description: "Why it needs approval: `Takeover`, `UnprovenCredentials` or `Orphan`."
+                          nullable: true
+                          type: string
+                        object:
+                          description: As in a finding.
+                          type: string
+                      required:
+                      - action
+                      - destructive
+                      - object
+                      type: object
+                    type: array
+                  destructiveTotal:
+                    description: How many such actions there are, listed or not.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  digest:
+                    description: Names exactly those actions, if there are any.
+                    nullable: true
+                    type: string
+                  error:
+                    description: Why there is no plan.
+                    nullable: true
+                    type: string
+                  request:
+                    description: The rollout's request that it answers.
+                    type: string
+                  version:
+                    description: The version that planned.
+                    properties:
+                      logic:
+                        description: A logic version, such as `v3`.
+                        maxLength: 32
+                        minLength: 1
+                        type: string
+                      release:
+                        description: >-
+                          The pool of replicas, started with `--release`, that serves the cluster. The
+                          main replicas when absent.
+                        nullable: true
+                        pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
+                        type: string
+                    required:
+                    - logic
+                    type: object
+                required:
+                - completedAt
+                - destructive
+                - destructiveTotal
+                - request
+                - version
+                type: object
               replica:
                 description: The replica that serves the cluster.
                 nullable: true
@@ -642,6 +718,29 @@ spec:
                     type: string
                 required:
                 - logic
+                type: object
+              versionSource:
+                description: Why that version.
+                nullable: true
+                properties:
+                  kind:
+                    description: "`Pin`, `Policy`, `Default`, or `Retained` from a policy that no longer covers the cluster."
+                    enum:
+                    - Pin
+                    - Policy
+                    - Retained
+                    - Default
+                    type: string
+                  kubernetes:
+                    description: The minor that it was chosen for.
+                    type: string
+                  policy:
+                    description: The policy that decides.
+                    nullable: true
+                    type: string
+                required:
+                - kind
+                - kubernetes
                 type: object
             type: object
         required:

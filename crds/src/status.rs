@@ -1,3 +1,4 @@
+use cloudseed_core::rollout::Source;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
@@ -25,6 +26,12 @@ pub struct ConfigStatus {
     /// The version in force.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
+    /// Why that version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_source: Option<VersionSource>,
+    /// The last plan under a version that a rollout was about to bring. A replica of that version writes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<PreflightStatus>,
     /// The replica that serves the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
@@ -177,4 +184,35 @@ pub struct SyncStatus {
     /// How many there are, listed or not.
     #[serde(default)]
     pub failing_total: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VersionSource {
+    /// `Pin`, `Policy`, `Default`, or `Retained` from a policy that no longer covers the cluster.
+    pub kind: Source,
+    /// The policy that decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// The minor that it was chosen for.
+    pub kubernetes: String,
+}
+
+/// Empty fields are written out, so that as a merge patch it replaces the last one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PreflightStatus {
+    /// The rollout's request that it answers.
+    pub request: String,
+    /// The version that planned.
+    pub version: Version,
+    /// When it did.
+    pub completed_at: Time,
+    /// What it would delete, detach or readdress, and the version in force would not. At most 20.
+    pub destructive: Vec<PlannedAction>,
+    /// How many such actions there are, listed or not.
+    pub destructive_total: u32,
+    /// Names exactly those actions, if there are any.
+    pub digest: Option<String>,
+    /// Why there is no plan.
+    pub error: Option<String>,
 }

@@ -36,6 +36,10 @@ impl Configs {
         self.by_uid.lock().get(uid).cloned()
     }
 
+    pub fn all(&self) -> Vec<Arc<CloudControllerConfig>> {
+        self.by_uid.lock().values().cloned().collect()
+    }
+
     /// Returns once the first listing is complete.
     pub async fn listed(&self) {
         let _sender_lives_in_self = self.listed.subscribe().wait_for(|listed| *listed).await.map(drop);

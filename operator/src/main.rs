@@ -13,6 +13,7 @@ mod operator;
 mod problem;
 mod providers;
 mod replicas;
+mod rollout;
 mod seed;
 mod server;
 mod session;

@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::session::Snapshot;
+use crate::{rollout::RolloutMetrics, session::Snapshot};
 
 /// How one cluster of this replica stands.
 pub struct ClusterSummary {
@@ -25,6 +25,7 @@ pub struct ClusterSummary {
 type Clusters = Arc<Mutex<BTreeMap<String, ClusterSummary>>>;
 
 pub struct Metrics {
+    pub rollouts: RolloutMetrics,
     registry: Registry,
     clusters: Clusters,
     cloud_calls: Family<[(&'static str, &'static str); 2], Counter>,
@@ -35,7 +36,7 @@ impl Default for Metrics {
         let (mut registry, clusters, cloud_calls) = (Registry::default(), Clusters::default(), Family::default());
         registry.register("cloudseed_cloud_requests", "Requests sent to a cloud", cloud_calls.clone());
         registry.register_collector(Box::new(ClusterCollector(clusters.clone())));
-        Self { registry, clusters, cloud_calls }
+        Self { rollouts: RolloutMetrics::registered(&mut registry), registry, clusters, cloud_calls }
     }
 }
 

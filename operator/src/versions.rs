@@ -1,22 +1,204 @@
-//! Which version a cluster runs.
+//! Which version a cluster runs: the policies as last seen, and configs in the terms of the rollout planner.
 
-use cloudseed_core::logic::{Logic, Minor};
-use cloudseed_crds::{CloudControllerConfig, Version};
+use std::{collections::BTreeMap, sync::Arc};
 
+use cloudseed_core::{
+    logic::Minor,
+    placement::Replica,
+    rollout::{self, Choice, Cluster, Policy, Pools, PreflightOutcome, Source},
+    text::clip,
+};
+use cloudseed_crds::{CloudControllerConfig, Mode, PreflightStatus, ProviderVersionPolicy, Version, VersionSource};
+use kube::{Api, Resource, ResourceExt, core::DeserializeGuard};
+use kube_runtime::watcher::Event;
+use tokio::sync::watch;
+
+use crate::operator::Operator;
+
+/// Every policy, as stored and as the planner sees it, in the same order.
 #[derive(Default)]
-pub struct Versions {}
+pub struct Policies {
+    pub stored: Vec<Arc<ProviderVersionPolicy>>,
+    pub planned: Vec<Policy>,
+}
+
+pub struct Versions {
+    /// None until the first listing is complete.
+    policies: watch::Sender<Option<Arc<Policies>>>,
+    live: watch::Receiver<Vec<Replica>>,
+}
 
 impl Versions {
-    /// The config's pin, else the default for the minor.
+    pub fn new(live: watch::Receiver<Vec<Replica>>) -> Self {
+        Self { policies: watch::Sender::default(), live }
+    }
+
+    /// Returns once the policies are known. Any choice before that would be a guess.
+    pub async fn listed(&self) {
+        let _sender_lives_in_self = self.changes().wait_for(Option::is_some).await.map(drop);
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Option<Arc<Policies>>> {
+        self.policies.subscribe()
+    }
+
+    pub fn policies(&self) -> Arc<Policies> {
+        self.policies.borrow().clone().unwrap_or_default()
+    }
+
+    pub fn pools(&self) -> Pools {
+        pools(&self.live.borrow())
+    }
+
+    fn choice(&self, config: &CloudControllerConfig, minor: Option<Minor>) -> Option<Choice> {
+        rollout::choose(&cluster_at(config, minor), &self.policies().planned, &self.pools())
+    }
+
+    /// The config's pin, else what its policy says, else the default for the minor.
     pub fn choose(&self, config: &CloudControllerConfig, minor: Minor) -> Version {
-        let default = || Version { logic: Logic::default_for(minor).name.to_owned(), release: None };
-        config.spec.version.clone().unwrap_or_else(default)
+        let choice = self.choice(config, Some(minor));
+        choice.map_or_else(|| rollout::Version::default_for(minor), |choice| choice.version).into()
     }
 
     /// The version by what the config itself shows, which is all that replicas other than the owner know. None until
     /// the cluster's minor has been reported.
     pub fn expected(&self, config: &CloudControllerConfig) -> Option<Version> {
-        let minor = config.status.as_ref().and_then(|status| status.kubernetes_version.as_ref()?.parse().ok());
-        minor.map(|minor| self.choose(config, minor)).or_else(|| config.spec.version.clone())
+        self.choice(config, reported_minor(config)).map(|choice| choice.version.into())
+    }
+
+    /// Why a session has its version. `pinned` is as of its start, so that a removed pin is never taken for a policy's.
+    pub fn source(&self, config: &CloudControllerConfig, minor: Minor, pinned: bool) -> VersionSource {
+        let choice = self.choice(config, Some(minor)).filter(|_| !pinned);
+        let (kind, policy) = choice.map_or((Source::Pin, None), |choice| (choice.source, choice.policy));
+        VersionSource { kind, policy, kubernetes: minor.to_string() }
+    }
+}
+
+pub async fn watch_policies(operator: &Operator) {
+    let api = Api::<DeserializeGuard<ProviderVersionPolicy>>::all(operator.seed.client.clone());
+    let mut known = BTreeMap::<String, (Arc<ProviderVersionPolicy>, Policy)>::new();
+    // During a listing, the names that it has yet to show.
+    let mut unlisted: Option<Vec<String>> = None;
+    crate::seed::watch(api, "", "ProviderVersionPolicies", &operator.health, |event| {
+        match event {
+            Event::Init => unlisted = Some(known.keys().cloned().collect()),
+            Event::InitDone => unlisted.take().iter().flatten().for_each(|name| drop(known.remove(name))),
+            Event::Delete(policy) => drop(known.remove(&policy.name_any())),
+            Event::InitApply(policy) | Event::Apply(policy) => {
+                let (name, object) = (policy.name_any(), policy.object_ref(&()));
+                unlisted.iter_mut().for_each(|unlisted| unlisted.retain(|other| *other != name));
+                match policy.0 {
+                    Ok(mut policy) => {
+                        policy.metadata.managed_fields = None;
+                        let planned = Policy::from(&policy);
+                        known.insert(name, (Arc::new(policy), planned));
+                    }
+                    // Only a newer build's schema can admit this. Its clusters stay as they are.
+                    Err(invalid) => {
+                        let message = format!("this build of cloudseed cannot read the policy; upgrade it ({invalid})");
+                        known.entry(name).and_modify(|(_, planned)| planned.strategy = Err(message.clone()));
+                        let seed = operator.seed.clone();
+                        tokio::spawn(async move { seed.event(object, true, "InvalidSpec", &message).await });
+                    }
+                }
+            }
+        }
+        if unlisted.is_none() {
+            let (stored, planned) = known.values().cloned().unzip();
+            let new = Arc::new(Policies { stored, planned });
+            let old = operator.versions.policies.send_replace(Some(new.clone()));
+            if old.is_none_or(|old| !old.choose_like(&new)) {
+                operator.configs.reconsider_all();
+            }
+        }
+    })
+    .await;
+}
+
+impl Policies {
+    /// Whether both give every cluster the same version. Most writes to a status only report progress.
+    fn choose_like(&self, other: &Self) -> bool {
+        fn deciding<'a>((stored, policy): (&Arc<ProviderVersionPolicy>, &'a Policy)) -> impl PartialEq + use<'a> {
+            let minors: Vec<_> = policy.progress.minors.iter().map(|m| (&m.completed, &m.assignments)).collect();
+            (&policy.uid, stored.metadata.generation, minors, &policy.progress.failed_versions)
+        }
+        let [ours, theirs] = [self, other].map(|policies| policies.stored.iter().zip(&policies.planned).map(deciding));
+        ours.eq(theirs)
+    }
+}
+
+pub fn pools(replicas: &[Replica]) -> Pools {
+    let mut pools = Pools::default();
+    replicas.iter().for_each(|replica| pools.join(replica.release.as_deref(), &replica.logic));
+    pools
+}
+
+fn reported_minor(config: &CloudControllerConfig) -> Option<Minor> {
+    config.status.as_ref()?.kubernetes_version.as_ref()?.parse().ok()
+}
+
+pub fn cluster(config: &CloudControllerConfig) -> Cluster {
+    cluster_at(config, reported_minor(config))
+}
+
+fn cluster_at(config: &CloudControllerConfig, minor: Option<Minor>) -> Cluster {
+    let status = config.status.as_ref();
+    let source = status.and_then(|status| status.version_source.as_ref());
+    let source = source.filter(|source| source.kind != Source::Pin && source.kubernetes.parse().ok() == minor);
+    let current = status.filter(|status| status.observed_generation == config.metadata.generation);
+    Cluster {
+        id: rollout::cluster_id(config.metadata.uid.as_deref().unwrap_or_default()),
+        name: format!("{}/{}", config.namespace().unwrap_or_default(), config.name_any()),
+        generation: config.metadata.generation.unwrap_or_default(),
+        provider: config.spec.provider.chosen().map_or("", |provider| provider.name()).to_owned(),
+        labels: config.labels().clone(),
+        mode: match config.spec.mode {
+            Mode::Active => rollout::Mode::Active,
+            Mode::Shadow => rollout::Mode::Shadow,
+            Mode::Suspended => rollout::Mode::Suspended,
+        },
+        pin: config.spec.version.clone().map(Into::into),
+        minor,
+        running: source.and(status).and_then(|status| status.version.clone()).map(Into::into),
+        from_policy: source.is_some_and(|source| source.kind.is_policy()),
+        ready: current.is_some_and(|status| status.is_ready()),
+        sync: current.and_then(|status| status.sync.clone()).map(|sync| rollout::Resync {
+            version: sync.version.into(),
+            request: sync.request,
+            failing: sync.failing.into_iter().collect(),
+        }),
+        preflight: status.and_then(|status| status.preflight.as_ref()).map(preflight),
+    }
+}
+
+fn preflight(status: &PreflightStatus) -> rollout::Preflight {
+    let outcome = match (&status.error, &status.digest, status.destructive.first()) {
+        (Some(error), ..) => PreflightOutcome::Failed(error.clone()),
+        (None, Some(digest), Some(first)) => PreflightOutcome::Destructive {
+            digest: digest.clone(),
+            example: clip(&format!("{}: {}", first.object, first.action), 200),
+        },
+        _ => PreflightOutcome::Harmless,
+    };
+    rollout::Preflight { request: status.request.clone(), outcome }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_version_is_kept_only_on_its_own_minor_and_never_from_a_pin() {
+        let running = |kind: &str, minor| {
+            let config = json!({
+                "metadata": {},
+                "spec": {"kubeconfigSecretRef": {"name": "k"}, "provider": {}},
+                "status": {"version": {"logic": "v1"}, "versionSource": {"kind": kind, "kubernetes": "1.28"}},
+            });
+            cluster_at(&serde_json::from_value(config).unwrap(), Some(Minor(minor))).running.is_some()
+        };
+        assert_eq!([running("Policy", 28), running("Policy", 29), running("Pin", 28)], [true, false, false]);
     }
 }

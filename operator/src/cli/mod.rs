@@ -9,6 +9,9 @@ mod live;
 mod output;
 mod plan;
 mod reference;
+mod rollout;
+mod rollout_preview;
+mod rollout_view;
 mod run;
 mod standing;
 mod status;
@@ -46,6 +49,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Check a load balancer webhook against the contract. It creates and deletes a few balancers there
     Conformance(Box<conformance::Args>),
+    /// Watch and steer the rollouts of a ProviderVersionPolicy
+    Rollout(rollout::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Print the script that completes these commands in a shell
@@ -102,6 +107,7 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Run(args) => run::run(*args).await?,
         Command::Conformance(args) => conformance::run(*args).await?,
+        Command::Rollout(args) => return Ok(rollout::run(args).await?.into()),
         Command::Crds => print(&reference::crds()?.into_iter().map(|(_, yaml)| yaml).collect::<String>())?,
         Command::Generate { directory } => reference::write_all(&directory)?,
     }

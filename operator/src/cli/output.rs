@@ -34,6 +34,10 @@ impl From<Exit> for ExitCode {
 pub struct Page(String);
 
 impl Page {
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
     pub fn line(&mut self, text: impl AsRef<str>) {
         self.0.push_str(printable(text.as_ref()).trim_end());
         self.0.push('\n');

@@ -12,8 +12,10 @@ use crate::{
     metrics::Metrics,
     operator::Operator,
     replicas::Replicas,
+    rollout,
     seed::{Seed, SeedLeases},
     server,
+    versions::{self, Versions},
 };
 
 /// Within the 30 s that Kubernetes gives a pod by default.
@@ -80,13 +82,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, replica = name, release = args.release, namespace, listen = %listener.local_addr()?, "starting");
     let metrics = Metrics::default();
+    let replicas = Replicas::new(SeedLeases::new(&seed, &namespace), name, args.release);
     let operator = Arc::new(Operator {
-        replicas: Replicas::new(SeedLeases::new(&seed, &namespace), name, args.release),
+        versions: Versions::new(replicas.live()),
+        replicas,
         connector: args.connect.connector(metrics.cloud_observer())?,
         resync_interval: args.resync_interval,
         configs: Default::default(),
         secrets: Default::default(),
-        versions: Default::default(),
         health: Default::default(),
         metrics,
         seed,
@@ -97,6 +100,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         tokio::select! {
             served = server::serve(listener, operator.clone()) => served,
             () = fleet::watch_configs(&operator) => Ok(()),
+            () = versions::watch_policies(&operator) => Ok(()),
             () = operator.secrets.run(&operator.seed, &operator.health) => Ok(()),
             () = operator.replicas.observe(&operator.health) => Ok(()),
         }
@@ -104,7 +108,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let take_part = async {
         // The others hand clusters over as soon as they see this replica, so it must know them by then.
         operator.configs.listed().await;
-        operator.replicas.take_part(&operator.health).await;
+        operator.versions.listed().await;
+        // Rollouts get a task of their own, so that planning a large fleet never delays a heartbeat.
+        let mut rollouts = tokio::task::JoinSet::new();
+        rollouts.spawn(rollout::run(operator.clone()));
+        tokio::select! {
+            () = operator.replicas.take_part(&operator.health) => {}
+            _ = rollouts.join_next() => tracing::error!("the rollouts' task has ended"),
+        }
     };
     let mut fleet = Fleet::new(operator.clone());
     tokio::select! {

@@ -11,6 +11,7 @@ use cloudseed_cluster::lease::{self, Elector, Standing};
 use cloudseed_core::{logic, placement::Replica, provider::Fence};
 use parking_lot::Mutex;
 use roster::Roster;
+pub use roster::{LABEL, lately_heard};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{health::Health, seed::SeedLeases};
@@ -64,7 +65,7 @@ impl Replicas {
 
     /// Follows the other replicas' Leases. Call [`Self::take_part`] beside it.
     pub async fn observe(&self, health: &Health) {
-        crate::seed::watch(self.leases.0.clone(), roster::LABEL, "replica Leases", health, |event| {
+        crate::seed::watch(self.leases.0.clone(), LABEL, "replica Leases", health, |event| {
             self.roster.lock().apply(event, Instant::now(), jiff::Timestamp::now());
             self.publish();
         })

@@ -52,6 +52,13 @@ pub fn announcement(lease_name: &str, me: &Replica, started: Timestamp, now: Tim
     }
 }
 
+/// The replica of a Lease, unless it is long dead. For a command, which cannot wait for heartbeats.
+pub fn lately_heard(lease: &Lease, time_of_day: Timestamp) -> Option<Replica> {
+    Member::of(lease)
+        .filter(|member| time_of_day.duration_since(member.renewed) <= LONG_DEAD)
+        .map(|member| member.replica)
+}
+
 pub struct Roster {
     me: String,
     /// By the name of their Lease.

@@ -22,7 +22,7 @@ use futures::FutureExt;
 use kube::ResourceExt;
 use leases::Leases;
 use reporter::Reporter;
-pub use status::{planned_action, remembered_safety};
+pub use status::{merge_patch, planned_action, remembered_safety};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{

@@ -269,7 +269,10 @@ impl SessionReport<'_> {
             Mode::Active => ("Active", "connected, synced and holding the Lease"),
             _ => ("Shadow", "connected and synced; planning only"),
         };
+        let (minor, pinned) = (self.session.connection.minor, self.config.spec.version.is_some());
+        let source = self.reporter.operator.versions.source(&self.reporter.config(), minor, pinned);
         let edit = |status: &mut ConfigStatus| {
+            status.version_source = Some(source.clone());
             status.kubernetes_version = Some(self.session.connection.server_version.clone());
             status.replica = Some(self.reporter.operator.replicas.me.name.clone());
             self.set_safety(status);

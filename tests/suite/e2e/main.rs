@@ -2,5 +2,6 @@
 
 mod azure;
 mod nodes;
+mod rollouts;
 mod webhook;
 mod webhook_haproxy;

@@ -17,7 +17,8 @@ pub(crate) struct Flags {
 impl Flags {
     /// `args`, and a value for each endpoint flag of their command that they leave out.
     pub async fn complete(&self, mut args: Vec<String>, closed_url: &str) -> Vec<String> {
-        let command = args.first().cloned().unwrap_or_default();
+        let words = if args.first().is_some_and(|first| first == "rollout") { 2 } else { 1 };
+        let command = args.iter().take(words).cloned().collect::<Vec<_>>().join(" ");
         for flag in endpoint_flags(&command).await {
             if !args.iter().any(|arg| arg.split('=').next() == Some(&flag)) {
                 args.push(format!("{flag}={}", self.endpoints.get(&flag).map_or(closed_url, String::as_str)));
@@ -36,7 +37,7 @@ async fn endpoint_flags(command: &str) -> Vec<String> {
     if let Some(flags) = KNOWN.lock().get(command) {
         return flags.clone();
     }
-    let help = Launch::cloudseed().args([command, "--help"]).run().await.stdout;
+    let help = Launch::cloudseed().args(command.split(' ')).arg("--help").run().await.stdout;
     let flags: Vec<String> = help
         .lines()
         .filter_map(|line| line.split_whitespace().next())

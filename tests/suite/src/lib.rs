@@ -34,6 +34,7 @@ mod config;
 mod flags;
 pub mod haproxy;
 mod metrics;
+mod policy;
 mod replica;
 mod secrets;
 mod status;
@@ -43,6 +44,7 @@ mod world;
 
 pub use config::{CONFIGS, Config, ConfigBuilder};
 pub use metrics::Metrics;
+pub use policy::Policy;
 pub use replica::{Replica, ReplicaBuilder};
 pub use status::Status;
 pub use tenant::Tenant;

@@ -20,17 +20,16 @@ pub enum Source {
     Default,
 }
 
-impl Choice {
-    /// What the config's assignment annotation should say.
-    pub fn assignment(&self) -> Option<String> {
-        matches!(self.source, Source::Policy | Source::Retained).then(|| self.version.to_string())
+impl Source {
+    pub fn is_policy(self) -> bool {
+        matches!(self, Self::Policy | Self::Retained)
     }
 }
 
 /// The version that a cluster is to run. None while that depends on a minor that is not known yet.
 ///
 /// A cluster that runs a version keeps it until a rollout says otherwise, so creating, editing or deleting a policy
-/// moves nothing by itself. The annotation's text is never read: it only marks a cluster that a policy has left behind.
+/// moves nothing by itself. The assignment annotation, which tenants can write, is no input.
 pub fn choose(cluster: &Cluster, policies: &[Policy], pools: &Pools) -> Option<Choice> {
     if let Some(pin) = &cluster.pin {
         return Some(Choice { version: pin.clone(), source: Source::Pin, policy: None });
@@ -46,7 +45,7 @@ pub fn choose(cluster: &Cluster, policies: &[Policy], pools: &Pools) -> Option<C
             .map_or(default, Version::clone);
         return Some(Choice { version, source: Source::Policy, policy: Some(policy.name.clone()) });
     }
-    Some(match cluster.running.as_ref().filter(|running| cluster.assigned.is_some() && **running != default) {
+    Some(match cluster.running.as_ref().filter(|running| cluster.from_policy && **running != default) {
         Some(running) => Choice { version: running.clone(), source: Source::Retained, policy: None },
         None => Choice { version: default, source: Source::Default, policy: None },
     })

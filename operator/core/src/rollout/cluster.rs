@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Rollout, Version};
 use crate::{logic::Minor, text::short_digest};
 
-/// A config, as far as versions go. Tenants write `labels`, `mode`, `pin` and `assigned`; the operator writes the rest.
+/// A config, as far as versions go. Tenants write `labels`, `mode` and `pin`; the operator writes the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
     /// See [`cluster_id`].
@@ -15,12 +15,12 @@ pub struct Cluster {
     pub labels: BTreeMap<String, String>,
     pub mode: Mode,
     pub pin: Option<Version>,
-    /// The text of the assignment annotation.
-    pub assigned: Option<String>,
     /// None until the API server has answered once.
     pub minor: Option<Minor>,
     /// The version in force, unless it was chosen by a pin or for another minor.
     pub running: Option<Version>,
+    /// Whether it has that version from a policy, present or past.
+    pub from_policy: bool,
     pub ready: bool,
     pub sync: Option<Resync>,
     pub preflight: Option<Preflight>,

@@ -108,6 +108,10 @@ impl Rollout {
         self.finished_at.is_none()
     }
 
+    pub fn needs_a_person(&self) -> bool {
+        self.reason.stalls() || matches!(self.phase, Phase::RolledBack | Phase::AwaitingApproval)
+    }
+
     pub fn assignment(&self, cluster: &str) -> Option<&Assignment> {
         self.assignments.iter().find(|assignment| assignment.clusters.contains(cluster))
     }

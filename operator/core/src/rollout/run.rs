@@ -80,7 +80,9 @@ impl<'a> Planner<'a> {
 
     fn new_request(&mut self) -> String {
         self.rollout.requests = self.rollout.requests.saturating_add(1);
-        format!("{}.{}", self.rollout.id, self.rollout.requests)
+        // A tenant who could guess the next request could have it answered before the soak.
+        let salted = short_digest([&self.policy.uid, &self.rollout.id, &self.rollout.requests.to_string()]);
+        format!("{}.{salted}", self.rollout.id)
     }
 
     fn wave_name(&self) -> String {

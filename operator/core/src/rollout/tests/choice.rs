@@ -22,18 +22,6 @@ fn a_pin_beats_the_policy_which_beats_the_default() {
 }
 
 #[test]
-fn writing_the_assignment_gains_nothing_even_the_version_on_trial() {
-    let mut world = World::new(1);
-    world.want("v2@fix");
-    world.until_soak_of("canary");
-    world.cluster("p1").assigned = Some("v2@fix".into());
-    world.cluster("dev").assigned = Some("v2".into());
-    assert_eq!([chosen(&mut world, "p1").0, chosen(&mut world, "dev").0], ["v2", "v2@fix"]);
-    world.policies.clear();
-    assert_eq!(chosen(&mut world, "p1").0, "v2");
-}
-
-#[test]
 fn a_deleted_policy_leaves_clusters_as_they_are() {
     let mut world = World::new(2);
     world.want("v2@fix");
@@ -42,7 +30,9 @@ fn a_deleted_policy_leaves_clusters_as_they_are() {
     world.run(100);
     assert_eq!(chosen(&mut world, "dev"), ("v2@fix".into(), Source::Retained));
 
-    world.cluster("dev").assigned = None;
+    world.cluster("dev").pin = Some(version("v1"));
+    world.run(1);
+    world.cluster("dev").pin = None;
     (world.cluster("p1").minor, world.cluster("p1").running) = (Some(Minor(34)), None);
     world.run(1);
     assert_eq!([world.on("v2"), world.on("v4"), world.on("v2@fix")], [["dev"], ["p1"], ["p2"]]);

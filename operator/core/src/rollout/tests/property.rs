@@ -96,8 +96,7 @@ fn apply(world: &mut World, serial: usize, (happening, which, how): (Happening, 
                 1 => (cluster.minor, cluster.running) = (Some(Minor(MINORS[serial % 3])), None),
                 2 => cluster.pin = cluster.pin.is_none().then(|| version("v1")),
                 3 => cluster.mode = [Mode::Active, Mode::Shadow, Mode::Suspended][serial % 3],
-                4 => cluster.labels = selector("env", ["dev", "prod"][serial % 2]).match_labels,
-                _ => cluster.assigned = serial.is_multiple_of(2).then(|| "v2@next".into()),
+                _ => cluster.labels = selector("env", ["dev", "prod"][serial % 2]).match_labels,
             }
             cluster.generation += i64::from(matches!(how.index(7), 2 | 3));
         }

@@ -168,7 +168,7 @@ impl World {
         let pools = self.pools();
         for cluster in self.clusters.iter_mut().filter(|cluster| cluster.mode != Mode::Suspended) {
             let choice = choose(cluster, &self.policies, &pools).unwrap();
-            cluster.assigned = choice.assignment();
+            cluster.from_policy = choice.source.is_policy();
             let rollout = governing(&self.policies, cluster).and_then(|policy| policy.progress.of(cluster.minor?));
             let reachable = !self.unreachable.contains(&cluster.name);
             if let Some(rollout) = rollout.filter(|rollout| pools.serve(&rollout.version))
@@ -227,9 +227,6 @@ impl World {
     fn check_moves(&self, before: &[Policy], policy: &Policy, pools: &Pools) {
         for cluster in &self.clusters {
             let (old, new) = (choose(cluster, before, pools).unwrap(), choose(cluster, &self.policies, pools).unwrap());
-            let forged = Cluster { assigned: Some("v4@next".into()), ..cluster.clone() };
-            let gained = choose(&forged, &self.policies, pools).unwrap().version;
-            assert!(gained == new.version || Some(&gained) == cluster.running.as_ref(), "{cluster:?} gained {gained}");
             if old.version == new.version || cluster.running.is_none() {
                 continue;
             }

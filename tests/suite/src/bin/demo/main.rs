@@ -2,6 +2,7 @@
 
 mod azure;
 mod fleet;
+mod rollouts;
 mod stage;
 mod webhook;
 
@@ -26,6 +27,7 @@ async fn main() {
     fleet::play(&mut stage).await;
     azure::play(&mut stage).await;
     webhook::play(&mut stage).await;
+    rollouts::play(&mut stage).await;
 
     if !options.check {
         stage.stay_up().await;

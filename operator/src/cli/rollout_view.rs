@@ -1,0 +1,148 @@
+//! Rollouts as text. Pure.
+
+use cloudseed_core::{
+    logic::Minor,
+    rollout::{LAST_WAVE, PastRollout, Phase, Policy, Rollout},
+};
+use cloudseed_crds::{MINORS_COVERED, OVERLAPPING, ProviderVersionPolicy};
+use serde::Serialize;
+
+use super::output::Page;
+
+const BAR_WIDTH: u32 = 10;
+
+/// How one policy stands, for all its minors or one.
+#[derive(Serialize)]
+pub struct Standing {
+    policy: String,
+    /// Whether the operator has seen the latest edit.
+    current: bool,
+    /// What is wrong with the spec.
+    invalid: Option<String>,
+    waves: Vec<String>,
+    minors: Vec<Rollout>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    history: Vec<PastRollout>,
+}
+
+impl Standing {
+    pub fn of(stored: &ProviderVersionPolicy, only: Option<Minor>) -> Self {
+        let Policy { name, strategy, progress, .. } = stored.into();
+        let wanted = |minor| only.is_none_or(|only| only == minor);
+        let warnings = (stored.status.iter().flat_map(|status| &status.conditions)).filter(|condition| {
+            matches!((&*condition.type_, &*condition.status), (OVERLAPPING, "True") | (MINORS_COVERED, "False"))
+        });
+        Self {
+            policy: name,
+            current: stored
+                .status
+                .as_ref()
+                .is_some_and(|status| status.observed_generation == stored.metadata.generation),
+            invalid: strategy.err(),
+            waves: stored
+                .spec
+                .rollout
+                .waves
+                .iter()
+                .map(|wave| wave.name.clone())
+                .chain([LAST_WAVE.to_owned()])
+                .collect(),
+            minors: progress.minors.into_iter().filter(|rollout| wanted(rollout.kubernetes)).collect(),
+            warnings: warnings.map(|condition| condition.message.clone()).collect(),
+            history: progress.history.into_iter().filter(|past| wanted(past.kubernetes)).collect(),
+        }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.invalid.is_some() || self.current && !self.minors.iter().any(Rollout::is_active)
+    }
+
+    pub fn needs_a_person(&self) -> bool {
+        self.invalid.is_some() || self.minors.iter().any(Rollout::needs_a_person)
+    }
+
+    fn row(&self, rollout: &Rollout) -> [String; 6] {
+        let Rollout { kubernetes, version, phase, updated, total, .. } = rollout;
+        let filled = updated.min(total).saturating_mul(BAR_WIDTH).checked_div(*total).unwrap_or(BAR_WIDTH);
+        let bar = "#".repeat(filled as usize) + &"-".repeat((BAR_WIDTH - filled) as usize);
+        let took_none = !rollout.is_active() && rollout.waves.iter().all(|wave| wave.clusters == 0);
+        let waves: Vec<_> = self.waves.iter().filter(|_| !took_none).map(|name| wave(name, rollout)).collect();
+        let progress = format!("[{bar}] {updated}/{total}");
+        [
+            self.policy.clone(),
+            kubernetes.to_string(),
+            version.to_string(),
+            phase.to_string(),
+            progress,
+            waves.join(" > "),
+        ]
+    }
+
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let all_is_well = |rollout: &Rollout| {
+            rollout.phase == Phase::Complete
+                && rollout.failures.is_empty()
+                && rollout.deferred.is_empty()
+                && !rollout.needs_a_person()
+        };
+        let minors = self.minors.iter().filter(move |rollout| !all_is_well(rollout));
+        let unseen = (!self.current).then_some("the operator has not seen the latest edit yet");
+        let general = unseen.into_iter().chain(self.invalid.iter().chain(&self.warnings).map(String::as_str));
+        (minors.map(|rollout| format!("{} {}: {}", self.policy, rollout.kubernetes, rollout.message)))
+            .chain(general.map(|note| format!("{}: {note}.", self.policy)))
+    }
+}
+
+fn wave(name: &str, rollout: &Rollout) -> String {
+    let Some(wave) = rollout.waves.iter().find(|wave| wave.name == name) else { return name.to_owned() };
+    let state = match &rollout.batch {
+        _ if wave.done => "done".to_owned(),
+        Some(batch) => batch.stage.to_string(),
+        None if rollout.is_active() => "waiting".to_owned(),
+        None => "stopped".to_owned(),
+    };
+    format!("{name}: {} {state}", wave.clusters)
+}
+
+pub fn status(standings: &[Standing], page: &mut Page) {
+    if standings.is_empty() {
+        return page.line("The seed has no ProviderVersionPolicy.");
+    }
+    let rows = standings.iter().flat_map(|standing| standing.minors.iter().map(|rollout| standing.row(rollout)));
+    page.table(["POLICY", "KUBERNETES", "VERSION", "PHASE", "UPDATED", "WAVES"], rows);
+    let mut notes = standings.iter().flat_map(Standing::notes);
+    notes.next().inspect(|first| page.section(first));
+    notes.for_each(|note| page.line(note));
+}
+
+#[derive(Serialize)]
+pub struct Past<'a> {
+    policy: &'a str,
+    #[serde(flatten)]
+    rollout: &'a PastRollout,
+}
+
+pub fn past(standings: &[Standing]) -> Vec<Past<'_>> {
+    standings
+        .iter()
+        .flat_map(|standing| standing.history.iter().map(|rollout| Past { policy: &standing.policy, rollout }))
+        .collect()
+}
+
+pub fn history(past: &[Past<'_>], page: &mut Page) {
+    let rows = past.iter().map(|Past { policy, rollout }| {
+        let took = jiff::SignedDuration::from_secs(rollout.finished_at.duration_since(rollout.started_at).as_secs());
+        [
+            (*policy).to_owned(),
+            rollout.kubernetes.to_string(),
+            rollout.id.clone(),
+            rollout.version.to_string(),
+            rollout.outcome.to_string(),
+            format!("{:.0}", rollout.finished_at),
+            format!("{took:#}"),
+            rollout.message.clone(),
+        ]
+    });
+    page.table(["POLICY", "KUBERNETES", "ROLLOUT", "VERSION", "OUTCOME", "FINISHED", "TOOK", "MESSAGE"], rows);
+}

@@ -1,0 +1,131 @@
+//! The elected replica's loop: plan each policy, write its status, and bring the configs' annotations in line.
+
+use std::{sync::Arc, time::Duration};
+
+use cloudseed_cluster::Fault;
+use cloudseed_core::rollout::{self, Clock, Cluster, Fleet, Policy, Stage};
+use cloudseed_crds::{ASSIGNED_VERSION_ANNOTATION, CloudControllerConfig, ProviderVersionPolicy, RESYNC_ANNOTATION};
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Map, Value, json};
+
+use super::status;
+use crate::{operator::Operator, supervisor::merge_patch, versions};
+
+/// How often the configs are looked at while a rollout is under way, and otherwise. An edit is seen at once.
+const BUSY: Duration = Duration::from_millis(500);
+const IDLE: Duration = Duration::from_secs(2);
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+/// Annotating a large fleet is spread over several passes, so that it holds up neither the gate nor the seed.
+const ANNOTATIONS_PER_PASS: usize = 100;
+const CONCURRENT_ANNOTATIONS: usize = 4;
+
+pub async fn run(operator: &Operator) {
+    let mut changes = operator.versions.changes();
+    let mut leading_since = None;
+    loop {
+        changes.mark_unchanged();
+        // Until its own heartbeat has come back, a replica does not know which pools are alive.
+        let me = &operator.replicas.me.identity;
+        let informed = operator.replicas.live().borrow().iter().any(|replica| replica.identity == *me);
+        let mut busy = true;
+        if informed && operator.replicas.is_leader() && !operator.replicas.is_cut_off() {
+            let now = Timestamp::now();
+            busy = Box::pin(pass(operator, Clock { now, leading_since: *leading_since.get_or_insert(now) })).await;
+        } else if leading_since.take().is_some() {
+            operator.metrics.rollouts.show(Vec::new());
+        }
+        tokio::time::sleep(LEAST_PAUSE).await;
+        let _or_timed_out = tokio::time::timeout(if busy { BUSY } else { IDLE }, changes.changed()).await;
+    }
+}
+
+/// Returns whether there is more to do soon.
+async fn pass(operator: &Operator, clock: Clock) -> bool {
+    let (policies, pools, mut configs) =
+        (operator.versions.policies(), operator.versions.pools(), operator.configs.all());
+    configs.retain(|config| config.meta().deletion_timestamp.is_none());
+    if policies.planned.is_empty() {
+        configs.retain(|config| config.annotations().contains_key(ASSIGNED_VERSION_ANNOTATION));
+    }
+    let clusters: Vec<Cluster> = configs.iter().map(|config| versions::cluster(config)).collect();
+    let fleet = Fleet { policies: &policies.planned, clusters: &clusters, pools: &pools };
+    for (stored, policy) in policies.stored.iter().zip(fleet.policies) {
+        advance(operator, stored, policy, fleet, clock).await;
+    }
+    operator.metrics.rollouts.show(super::metrics::rows(fleet.policies));
+
+    // These follow what is stored, and so never run ahead of a status that failed to be written.
+    let stale = configs.iter().zip(&clusters).filter_map(|(config, cluster)| {
+        let changes = annotation_changes(config, cluster, fleet);
+        (!changes.is_empty()).then(|| (config.clone(), changes))
+    });
+    let mut stale: Vec<_> = stale.collect();
+    // A config that refuses the write must not starve the others, and a resync is waited for.
+    fastrand::shuffle(&mut stale);
+    stale.sort_by_key(|(_, changes)| !changes.contains_key(RESYNC_ANNOTATION));
+    let behind = stale.len() > ANNOTATIONS_PER_PASS;
+    futures::stream::iter(stale.into_iter().take(ANNOTATIONS_PER_PASS))
+        .for_each_concurrent(CONCURRENT_ANNOTATIONS, |(config, changes)| annotate(operator, config, changes))
+        .await;
+    behind || fleet.policies.iter().flat_map(|policy| &policy.progress.minors).any(|rollout| rollout.batch.is_some())
+}
+
+async fn advance(operator: &Operator, stored: &ProviderVersionPolicy, policy: &Policy, fleet: Fleet<'_>, clock: Clock) {
+    let rollout::Plan { progress, steps } = rollout::plan(policy, fleet, clock);
+    let coverage = rollout::coverage(policy, fleet.policies, fleet.clusters);
+    let new = status::describe(stored, policy.strategy.as_ref().err(), progress, &coverage, clock.now);
+    let Some(difference) = merge_patch(&json!(stored.status), &json!(new)) else { return };
+    if !operator.replicas.is_leader() {
+        return;
+    }
+    // The precondition is the fence: a deposed leader, or one that has missed an edit, writes nothing.
+    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": stored.resource_version()}, "status": difference}));
+    let api = Api::<ProviderVersionPolicy>::all(operator.seed.client.clone());
+    match operator.seed.request(api.patch_status(&policy.name, &PatchParams::default(), &patch)).await {
+        Ok(_) => {}
+        Err(error) if matches!(error.fault, Fault::Conflict | Fault::NotFound) => return,
+        Err(error) => return tracing::warn!(policy = policy.name, %error, "cannot write the policy's status"),
+    }
+    let object = stored.object_ref(&());
+    for step in steps {
+        tracing::info!(policy = policy.name, kubernetes = %step.minor, step = %step.kind, "{}", step.message);
+        operator.metrics.rollouts.count(&policy.name, &step);
+        let message = format!("Kubernetes {}: {}", step.minor, step.message);
+        operator.seed.event(object.clone(), step.kind.is_warning(), &step.kind.to_string(), &message).await;
+    }
+    for warning in status::new_warnings(stored.status.as_ref(), &new) {
+        operator.seed.event(object.clone(), true, &warning.reason, &warning.message).await;
+    }
+}
+
+fn annotation_changes(config: &CloudControllerConfig, cluster: &Cluster, fleet: Fleet<'_>) -> Map<String, Value> {
+    let choice = rollout::choose(cluster, fleet.policies, fleet.pools);
+    let assigned = choice.filter(|choice| choice.source.is_policy()).map(|choice| choice.version.to_string());
+    let rollout = rollout::governing(fleet.policies, cluster).and_then(|policy| policy.progress.of(cluster.minor?));
+    // The request stays afterwards, since removing it would cause one more resync.
+    let resync = rollout.and_then(|rollout| rollout.request(Stage::Resyncing, &cluster.id));
+    let wanted = [(ASSIGNED_VERSION_ANNOTATION, assigned.as_deref())].into_iter();
+    (wanted.chain(resync.map(|request| (RESYNC_ANNOTATION, Some(request)))))
+        .filter(|(key, value)| config.annotations().get(*key).map(String::as_str) != *value)
+        .map(|(key, value)| (key.to_owned(), json!(value)))
+        .collect()
+}
+
+async fn annotate(operator: &Operator, config: Arc<CloudControllerConfig>, annotations: Map<String, Value>) {
+    if !operator.replicas.is_leader() {
+        return;
+    }
+    let (namespace, name) = (config.namespace().unwrap_or_default(), config.name_any());
+    let api = Api::<CloudControllerConfig>::namespaced(operator.seed.client.clone(), &namespace);
+    let patch = Patch::Merge(json!({"metadata": {"uid": config.uid(), "annotations": annotations}}));
+    if let Err(error) = operator.seed.request(api.patch(&name, &PatchParams::default(), &patch)).await
+        && error.fault != Fault::NotFound
+    {
+        tracing::warn!(cluster = format!("{namespace}/{name}"), %error, "cannot annotate the config");
+    }
+}

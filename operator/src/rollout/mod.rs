@@ -1,0 +1,17 @@
+//! Carrying rollouts out. The decisions are in `cloudseed_core::rollout`.
+
+mod leader;
+mod metrics;
+pub mod preflight;
+mod status;
+
+use std::sync::Arc;
+
+pub use metrics::RolloutMetrics;
+
+use crate::operator::Operator;
+
+/// Runs the rollouts whenever this replica leads, and the preflights that fall to it. Never returns.
+pub async fn run(operator: Arc<Operator>) {
+    tokio::join!(leader::run(&operator), preflight::run(&operator));
+}

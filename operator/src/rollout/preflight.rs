@@ -1,0 +1,181 @@
+//! Planning a cluster under the version that it is about to get, in a replica of that version.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use cloudseed_core::{
+    finding::reason,
+    logic::Logic,
+    placement::{self, Need, Role},
+    provider::Priority,
+    rollout::{Phase, Rollout, Stage, cluster_id},
+    safety::Change,
+    text::{clip, short_digest},
+};
+use cloudseed_crds::{CloudControllerConfig, Mode, PreflightStatus, Version};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::{
+    operator::Operator,
+    seed::Secrets,
+    session::{Snapshot, count, survey},
+    supervisor::{planned_action, remembered_safety},
+};
+
+const CONCURRENCY: usize = 8;
+const TICK: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// While a person is awaited, what was found is looked at again, so that a difference that was mended goes away.
+const REFRESH_AFTER: Duration = Duration::from_secs(60);
+const ACTIONS_SHOWN: usize = 20;
+/// With one of these findings, an object has no plan.
+const UNPLANNED: [&str; 6] = [
+    reason::INSTANCE_LOOKUP_FAILED,
+    reason::INSTANCE_CHECK_FAILED,
+    reason::SYNC_FAILED,
+    reason::UPDATE_FAILED,
+    reason::DELETE_FAILED,
+    reason::ROUTE_SYNC_FAILED,
+];
+
+struct Job {
+    config: Arc<CloudControllerConfig>,
+    version: Version,
+    request: String,
+    /// How long after the last attempt the next is due.
+    rest: Duration,
+}
+
+/// Answers the leader's requests that fall to this replica. Never returns.
+pub(super) async fn run(operator: &Arc<Operator>) {
+    let mut changes = operator.versions.changes();
+    let mut tasks = JoinSet::new();
+    // Both are of a config's UID and a request.
+    let mut running = HashMap::<tokio::task::Id, (String, String)>::new();
+    let mut finished = HashMap::<(String, String), Instant>::new();
+    loop {
+        finished.retain(|_, at| at.elapsed() < REFRESH_AFTER);
+        let mut jobs: Vec<_> = jobs(operator)
+            .into_iter()
+            .map(|job| ((job.config.uid().unwrap_or_default(), job.request.clone()), job))
+            .collect();
+        jobs.retain(|(key, job)| {
+            finished.get(key).is_none_or(|at| at.elapsed() >= job.rest)
+                && running.values().all(|other| other.0 != key.0)
+        });
+        // Clusters that do not answer must not starve those that have not been tried.
+        jobs.sort_by_key(|(key, _)| finished.get(key).copied());
+        for (key, job) in jobs.into_iter().take(CONCURRENCY.saturating_sub(tasks.len())) {
+            running.insert(tasks.spawn(answer(operator.clone(), job)).id(), key);
+        }
+        tokio::select! {
+            Some(ended) = tasks.join_next_with_id() => {
+                let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
+                finished.extend(running.remove(&task).map(|key| (key, Instant::now())));
+            }
+            _ = changes.changed() => {}
+            () = tokio::time::sleep(TICK) => {}
+        }
+    }
+}
+
+fn jobs(operator: &Operator) -> Vec<Job> {
+    let (policies, me, live) = (operator.versions.policies(), &operator.replicas.me, operator.replicas.live());
+    let asks_us = |rollout: &&Rollout| {
+        rollout.version.release == me.release
+            && rollout.batch.as_ref().is_some_and(|batch| batch.stage == Stage::Preflight)
+    };
+    let rollouts: Vec<_> = policies.planned.iter().flat_map(|policy| &policy.progress.minors).filter(asks_us).collect();
+    if rollouts.is_empty() {
+        return Vec::new();
+    }
+    let job = |config: Arc<CloudControllerConfig>| {
+        let uid = config.uid().filter(|_| config.spec.mode == Mode::Active)?;
+        let id = cluster_id(&uid);
+        let (rollout, request) =
+            rollouts.iter().find_map(|rollout| Some((rollout, rollout.request(Stage::Preflight, &id)?)))?;
+        let need = Need { config_uid: &uid, release: me.release.as_deref(), logic: Some(&rollout.version.logic) };
+        let answer = config.status.as_ref().and_then(|status| status.preflight.as_ref());
+        let rest = match answer.filter(|answer| answer.request == request) {
+            None => RETRY_AFTER,
+            Some(answer) if answer.error.is_some() && rollout.phase == Phase::Progressing => RETRY_AFTER,
+            Some(answer) if answer.error.is_some() || answer.digest.is_some() => REFRESH_AFTER,
+            Some(_) => return None,
+        };
+        let ours = placement::role(&me.identity, &live.borrow(), need) == Role::Owner;
+        ours.then(|| Job { config, version: rollout.version.clone().into(), request: request.to_owned(), rest })
+    };
+    operator.configs.all().into_iter().filter_map(job).collect()
+}
+
+async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: Job) {
+    let (namespace, name) = (config.namespace().unwrap_or_default(), config.name_any());
+    let found = Box::pin(difference(&config, &version, |logic| plan(&operator, &config, logic))).await;
+    let changes = found.as_deref().unwrap_or_default();
+    let lines: BTreeSet<String> = changes.iter().map(|change| format!("{} {}", change.id(), change.action)).collect();
+    let preflight = PreflightStatus {
+        request,
+        version,
+        completed_at: Time(Timestamp::now()),
+        destructive: changes.iter().take(ACTIONS_SHOWN).map(planned_action).collect(),
+        destructive_total: count(changes.len()),
+        digest: (!lines.is_empty()).then(|| short_digest(&lines)),
+        error: found.as_ref().err().map(|error| clip(error, 500)),
+    };
+    // This is the one field that a replica other than the owner writes. Each null clears what an earlier answer left.
+    let mut fields = json!(preflight);
+    if let Some(version) = fields.get_mut("version") {
+        *version = json!({"logic": preflight.version.logic, "release": preflight.version.release});
+    }
+    let patch = Patch::Merge(json!({"metadata": {"uid": config.uid()}, "status": {"preflight": fields}}));
+    let api = Api::<CloudControllerConfig>::namespaced(operator.seed.client.clone(), &namespace);
+    if let Err(error) = operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await {
+        tracing::warn!(cluster = format!("{namespace}/{name}"), %error, "cannot write the preflight's result");
+    }
+}
+
+/// The destructive changes that this build would make under `version`'s logic, and the version in force would not.
+pub async fn difference<F: Future<Output = Result<Snapshot, String>>>(
+    config: &CloudControllerConfig,
+    version: &Version,
+    plan: impl Fn(&'static Logic) -> F,
+) -> Result<Vec<Change>, String> {
+    let status = config.status.clone().unwrap_or_default();
+    let Snapshot { mut changes, findings, .. } = plan(Logic::named(&version.logic)?).await?;
+    let failing_anyway = |object: &String| status.sync.as_ref().is_some_and(|sync| sync.failing.contains(object));
+    let mut unplanned = findings.iter().filter(|finding| UNPLANNED.contains(&finding.reason));
+    if let Some(finding) = unplanned.find(|finding| !failing_anyway(&finding.object.to_string())) {
+        return Err(format!("{}: {}", finding.object, finding.message));
+    }
+    // What the safety rules hold gets an approval of its own after the move.
+    changes.retain(|change| change.destructive() && change.hold.is_none());
+    changes.retain(|change| !status.planned_actions.contains(&planned_action(change)));
+    // Another release's plan cannot be made here: it would hide exactly what this code does differently.
+    if let Some(old) = status.version.filter(|old| old.release == version.release && !changes.is_empty())
+        && old.logic != version.logic
+    {
+        let old: BTreeSet<Change> = plan(Logic::named(&old.logic)?).await?.changes.into_iter().collect();
+        changes.retain(|change| !old.contains(change));
+    }
+    Ok(changes)
+}
+
+async fn plan(operator: &Operator, config: &CloudControllerConfig, logic: &'static Logic) -> Result<Snapshot, String> {
+    let mut secrets = Secrets::new(&operator.seed, &config.namespace().unwrap_or_default(), operator.secrets.clone());
+    let surveyed = async {
+        let connection = operator.connector.inputs(config, &mut secrets).await?.connect().await?;
+        let safety = remembered_safety(config.status.as_ref(), &connection.identity.id);
+        survey(&operator.connector, connection, logic, safety, Priority::Background).await
+    };
+    Box::pin(surveyed).await.map(|survey| survey.snapshot).map_err(|problem| problem.message)
+}
