@@ -216,7 +216,8 @@ async fn a_rollout_survives_the_death_of_its_leader_in_the_middle_of_a_wave() {
 /// The seed has the schema of a later build, with one more field in each status.
 #[tokio::test]
 async fn an_upgraded_cluster_changes_pools_and_a_newer_builds_fields_survive() {
-    let (seed, mut cluster) = tokio::join!(Cluster::private_seed(&World::crds()), Cluster::private(OLDER_MINOR));
+    let crds = World::crds();
+    let (seed, mut cluster) = tokio::join!(Cluster::private_seed(&crds), Cluster::private(OLDER_MINOR));
     for plural in ["cloudcontrollerconfigs", "providerversionpolicies"] {
         let crd = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.cloudseed.dev");
         seed.update(&crd, |crd| {
