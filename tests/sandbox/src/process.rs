@@ -38,6 +38,10 @@ impl Launch {
         Self::new(built(name))
     }
 
+    pub fn program(&self) -> &OsStr {
+        self.command.get_program()
+    }
+
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
         self.args([arg])
     }
