@@ -1,0 +1,87 @@
+//! Changing Secrets, and tokens for the wrong project.
+
+use sandbox::{Identity, OPERATOR_USER, Object, ServiceBuilder, path};
+use suite::{MINOR, Status, UserCluster, World};
+
+#[tokio::test]
+async fn changed_secrets_take_effect_without_a_restart_and_a_refused_token_deletes_nothing() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let (cluster, project, config) = (&prod.cluster, &prod.project, &prod.config);
+    world.replica("a").resync("1s").start().await;
+    let server = prod.add_node("w1").await;
+    let service = prod.expose(ServiceBuilder::new("web")).await;
+    let balancer = prod.wait_targets(&service, &[&server]).await;
+
+    project.revoke_token(&project.token());
+    cluster.set_ready("w1", false).await;
+    let refused = config.wait_not_ready("CredentialsRefused").await;
+    assert_eq!(refused.condition_status("Stalled"), Some("True"));
+
+    // As `echo` leaves it.
+    config.set_token(&format!("{}\n", project.add_token())).await;
+    assert_eq!(config.wait_ready().await.condition("Stalled"), None);
+    assert_eq!(cluster.get(&path::node("w1")).await.provider_id(), Some(server.provider_id().as_str()));
+    assert_eq!(project.balancers(), [balancer]);
+
+    config.set_kubeconfig(&cluster.kubeconfig(Identity::NoRights)).await;
+    let forbidden = config.wait_not_ready("ClusterForbidden").await;
+    assert!(!forbidden.message().contains(OPERATOR_USER), "{}", forbidden.message());
+    // As an editor on Windows leaves it.
+    config
+        .set_kubeconfig(&format!("\u{feff}{}", cluster.kubeconfig(Identity::OperatorToken).replace('\n', "\r\n")))
+        .await;
+    let second = prod.add_node("w2").await;
+    prod.wait_targets(&service, &[&server, &second]).await;
+}
+
+#[tokio::test]
+async fn a_token_for_the_wrong_project_destroys_nothing_without_approval() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let (cluster, config) = (&prod.cluster, &prod.config);
+    let first = world.replica("a").start().await;
+    prod.add_node("w1").await;
+    prod.add_node("w2").await;
+    let web = prod.expose(ServiceBuilder::new("web")).await;
+    prod.expose(ServiceBuilder::new("doomed")).await;
+
+    // The same names there prove nothing.
+    let wrong = world.hetzner.project();
+    wrong.add_server("w1");
+    config.set_token(&wrong.token()).await;
+    config.wait_finding("Cluster", "CredentialsUnproven").await;
+    cluster.set_ready("w1", false).await;
+    cluster.delete(&path::service("default", "doomed")).await;
+
+    // A restart does not make them trusted.
+    first.terminate().await;
+    world.replica("b").start().await;
+    config.wait_served_by("b").await;
+    for object in ["Node/w1", "Service/default/web", "Service/default/doomed"] {
+        config.wait_held(object, "UnprovenCredentials").await;
+    }
+    assert_eq!(cluster.list(path::NODES).await.len(), 2);
+    assert_eq!(cluster.get(&path::service("default", "web")).await.ingress_ips(), web.ingress_ips());
+    assert!(cluster.get(&path::service("default", "doomed")).await.is_deleting());
+    assert_eq!(wrong.writes().len(), 0);
+
+    config.approve().await;
+    cluster.wait_gone(&path::node("w1")).await;
+    cluster.wait_gone(&path::service("default", "doomed")).await;
+    let moved = |service: &serde_json::Value| service.ingress_ips() != web.ingress_ips();
+    let web = cluster.wait_for(&path::service("default", "web"), "another address", moved).await;
+    assert_eq!(web.ingress_ips()[0], wrong.balancer_of(web.uid()).unwrap().ipv4.to_string());
+
+    // The approval was for that plan alone, and what the token built itself is no proof.
+    cluster.set_ready("w2", false).await;
+    config.wait_held("Node/w2", "UnprovenCredentials").await;
+    cluster.wait_renewals(1).await;
+    assert_eq!(cluster.list(path::NODES).await.len(), 1);
+
+    config.set_token(&prod.project.token()).await;
+    config
+        .wait("the proof", |config| config.is_ready() && config.findings().is_empty() && config.held().is_empty())
+        .await;
+    assert_eq!(cluster.list(path::NODES).await.len(), 1);
+}
