@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use futures::future::join_all;
 use hetzner_simulator::Server;
-use sandbox::{ServiceBuilder, path};
+use sandbox::{NodeBuilder, ServiceBuilder, path};
 
 use crate::Options;
 use crate::arrivals::Arrivals;
@@ -19,11 +19,13 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
         ("The cloud calls for that", Some(16.0)),
         ("One more Node, until the cloud has accepted it in all 10 balancers", Some(2.0)),
         ("The cloud calls for that", Some(3.0)),
+        ("The same, for a Node that joins without a providerID", None),
+        ("The cloud calls for that", None),
     ];
     contest(options, sheet, rows, work).await;
 }
 
-async fn work(site: &Site) -> [Figure; 4] {
+async fn work(site: &Site) -> [Figure; 6] {
     let mut servers = site.populate(NODES, 0).await;
     site.rest().await;
 
@@ -32,15 +34,26 @@ async fn work(site: &Site) -> [Figure; 4] {
     let create = (0..SERVICES).map(|number| site.cluster.create_service(ServiceBuilder::new(&format!("web-{number}"))));
     let (_, published, built) = tokio::join!(join_all(create), addresses.next(SERVICES), all_serve(site, &servers));
     let (services, service_calls) = (published.max(built) - started, calls_until_quiet(&site.project).await);
+
+    // A providerID from the kubelet is the stock CCM's best case: without one it syncs every balancer twice.
+    let (named, named_calls) = join(site, &mut servers, |node, server| node.provider_id(&server.provider_id())).await;
+    let (bare, bare_calls) = join(site, &mut servers, |node, _| node).await;
+    [Figure::time(services), Figure::count(service_calls, "calls"), named, named_calls, bare, bare_calls]
+}
+
+/// The time and the calls for one more Node.
+async fn join(
+    site: &Site,
+    servers: &mut Vec<Server>,
+    change: impl FnOnce(NodeBuilder, &Server) -> NodeBuilder,
+) -> (Figure, Figure) {
+    let server = site.project.add_server(&format!("late-{}", servers.len()));
+    let node = change(NodeBuilder::new(&server.name), &server);
+    servers.push(server);
     site.project.clear_calls();
-
-    servers.extend(site.add_servers("late", 1));
     let started = Instant::now();
-    let ((), accepted) = tokio::join!(site.register(&servers[NODES]), all_serve(site, &servers));
-    let (node, node_calls) = (accepted - started, calls_until_quiet(&site.project).await);
-
-    let calls = |count| Figure::count(count, "calls");
-    [Figure::time(services), calls(service_calls), Figure::time(node), calls(node_calls)]
+    let (_, accepted) = tokio::join!(site.cluster.register(node), all_serve(site, servers));
+    (Figure::time(accepted - started), Figure::count(calls_until_quiet(&site.project).await, "calls"))
 }
 
 /// When every Service has a balancer with its port and exactly these targets.

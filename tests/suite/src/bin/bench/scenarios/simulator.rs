@@ -59,11 +59,18 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
     let refused = calls.iter().filter(|call| call.status.is_some_and(|status| status >= 400) && !is_expected(call));
     let refused: Vec<_> = refused.map(|call| format!("{call} {}: {:?}", call.body, call.status)).collect();
     assert!(refused.is_empty(), "the simulator refused:\n{}", refused.join("\n"));
+    let events = cluster.list("/api/v1/events?fieldSelector=type=Warning").await;
+    let warnings = events.iter().map(|event| format!("{}: {}", event.text("/reason"), event.text("/message")));
+    // A Node's first sync comes before its providerID.
+    let warnings: Vec<_> = warnings.filter(|warning| !warning.starts_with("UnknownProviderIDPrefix")).collect();
+    assert!(warnings.is_empty(), "the stock CCM warned:\n{}", warnings.join("\n"));
     assert!(stock.exit_status().is_none(), "the stock CCM has exited");
     sheet.note(format!(
-        "Checked: in {} calls the stock CCM set up, changed and removed Nodes, routes and {} kinds of balancer.",
+        "Checked: in {} calls the stock CCM set up, changed and removed Nodes, routes and {} kinds of balancer. \
+         It expects the {} conflicts that it met.",
         calls.len(),
-        KINDS.len()
+        KINDS.len(),
+        calls.iter().filter(|call| is_expected(call)).count()
     ));
 }
 
