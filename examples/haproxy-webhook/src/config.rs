@@ -17,6 +17,7 @@ pub fn render(balancers: &Balancers, options: &Options) -> String {
     let mut text = format!(
         "global
   maxconn {}
+  no strict-limits
   stats socket unix@{SOCKET} mode 600 level admin expose-fd listeners
   server-state-file {HEALTH_FILE}
 

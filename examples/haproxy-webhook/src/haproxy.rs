@@ -32,11 +32,10 @@ impl HaProxy {
         Self { program, dir, current: None, draining: Vec::new() }
     }
 
-    /// Also collects the processes that have ended.
-    pub fn is_running(&mut self) -> bool {
-        let runs = |child: &mut Child| matches!(child.try_wait(), Ok(None));
+    /// Whether a process accepts connections. Also collects those that have ended.
+    pub async fn is_serving(&mut self) -> bool {
         self.draining.retain_mut(runs);
-        self.current.as_mut().is_some_and(runs)
+        self.current.as_mut().is_some_and(runs) && !matches!(self.serving_pid().await, Ok(None))
     }
 
     /// Returns once the configuration is in force. If HAProxy rejects it, the old process carries on.
@@ -47,6 +46,9 @@ impl HaProxy {
         let health = match self.serving_pid().await? {
             Some(old) => {
                 command.args(["-x", SOCKET, "-sf", &old.to_string()]);
+                // Right after a reload the answer may still come from the process before, so name the last one too.
+                let last = self.current.as_mut().and_then(|child| runs(child).then(|| child.id())?);
+                command.args(last.filter(|last| *last != old).map(|last| last.to_string()));
                 // Without it, every backend would count as healthy until it is checked again.
                 self.ask("show servers state").await?.unwrap_or_default()
             }
@@ -97,4 +99,8 @@ impl HaProxy {
         };
         timeout(PATIENCE, exchange).await?.with_context(|| format!("ask HAProxy at {}", path.display()))
     }
+}
+
+fn runs(child: &mut Child) -> bool {
+    matches!(child.try_wait(), Ok(None))
 }

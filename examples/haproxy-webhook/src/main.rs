@@ -51,8 +51,8 @@ pub struct Options {
     /// The HAProxy program, 2.4 or later
     #[arg(long, value_name = "PATH", default_value = "haproxy")]
     pub haproxy: PathBuf,
-    /// HAProxy's limit on client connections
-    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    /// HAProxy's limit on client connections. Each takes two file descriptors
+    #[arg(long, value_name = "N", default_value_t = 4000)]
     pub max_connections: u32,
 }
 

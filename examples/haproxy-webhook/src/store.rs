@@ -117,7 +117,7 @@ impl Store {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let mut haproxy = self.haproxy.lock().await;
-            if !haproxy.is_running() {
+            if !haproxy.is_serving().await {
                 eprintln!("HAProxy has ended; starting it again");
                 if let Err(error) = haproxy.load(&config::render(&self.balancers(), &self.options)).await {
                     eprintln!("error: {error:#}");
