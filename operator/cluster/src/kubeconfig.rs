@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine, prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD}};
 use cloudseed_core::text::clip;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
 use url::{Host, Url};
+use x509_cert::{Certificate, der::Decode};
 
 use crate::limits;
 
@@ -107,10 +108,26 @@ impl Kubeconfig {
         Ok(Self { server, server_name, authorities, token: token.map(SecretString::from), certificate })
     }
 
-    /// The client certificate in DER, if there is one.
-    pub fn client_certificate(&self) -> Option<&[u8]> {
-        self.certificate.as_ref()?.0.first().map(AsRef::as_ref)
+    /// How long its client certificate, or else its token, says that it is valid.
+    pub fn validity(&self) -> Option<Validity> {
+        if let Some((chain, _)) = &self.certificate {
+            let certificate = Certificate::from_der(chain.first()?).ok()?;
+            let validity = certificate.tbs_certificate().validity();
+            let [from, until] = [validity.not_before, validity.not_after].map(|time| time.to_unix_duration().as_secs());
+            return Some(Validity { from, until });
+        }
+        let claims = self.token.as_ref()?.expose_secret().split('.').nth(1)?;
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
     }
+}
+
+/// In Unix seconds. It decodes from the claims of a JSON Web Token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Validity {
+    #[serde(rename = "iat")]
+    pub from: u64,
+    #[serde(rename = "exp")]
+    pub until: u64,
 }
 
 fn entry(entries: Vec<Named>, kind: &str, name: &str) -> Result<Fields, String> {

@@ -15,7 +15,7 @@ mod wire;
 
 pub use client::Client;
 pub use error::{ApiError, Fault};
-pub use kubeconfig::Kubeconfig;
+pub use kubeconfig::{Kubeconfig, Validity};
 pub use operations::{Event, Right};
 pub use store::{Diff, Entry, Store};
 pub use watch::{Listing, Update};

@@ -1,5 +1,4 @@
 use proptest::{prelude::*, test_runner::RngSeed};
-use secrecy::ExposeSecret;
 
 use super::*;
 
@@ -72,6 +71,14 @@ fn each_mistake_is_named() {
         let message = refusal(&text);
         assert!(message.contains(expected), "{message}");
     }
+}
+
+#[test]
+fn a_token_tells_its_validity_if_it_has_one() {
+    let validity = |token: &str| Kubeconfig::parse(&kubeconfig("", "").replace(TOKEN, token)).unwrap().validity();
+    let jwt = |claims: &str| format!("e30.{}.sig", BASE64_URL_SAFE_NO_PAD.encode(claims));
+    assert_eq!(validity(&jwt(r#"{"iat":10,"exp":70,"sub":"x"}"#)), Some(Validity { from: 10, until: 70 }));
+    assert_eq!([validity(&jwt(r#"{"sub":"x"}"#)), validity("abcdef.0123456789abcdef"), validity(TOKEN)], [None; 3]);
 }
 
 proptest! {

@@ -1,0 +1,78 @@
+{{- define "cloudseed.name" -}}
+{{- default .Chart.Name .Values.nameOverride | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Short enough to leave room for a pool's suffix. */}}
+{{- define "cloudseed.fullname" -}}
+{{- $name := include "cloudseed.name" . -}}
+{{- $derived := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) -}}
+{{- default $derived .Values.fullnameOverride | replace "." "-" | trunc 36 | trimAll "-" -}}
+{{- end -}}
+
+{{- define "cloudseed.selector" -}}
+app.kubernetes.io/name: {{ include "cloudseed.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "cloudseed.labels" -}}
+{{ include "cloudseed.selector" . }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* The metadata of an object in the release's namespace that has the full name. */}}
+{{- define "cloudseed.metadata" -}}
+name: {{ include "cloudseed.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "cloudseed.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "cloudseed.serviceAccount" -}}
+{{- default (include "cloudseed.fullname" .) .Values.serviceAccount.name -}}
+{{- end -}}
+
+{{/* A pool's own digest or tag beats the main replicas' digest. Takes a dict of root and pool. */}}
+{{- define "cloudseed.image" -}}
+{{- $main := .root.Values.image -}}
+{{- $own := default dict .pool.image -}}
+{{- $repository := default $main.repository $own.repository -}}
+{{- $pinned := ternary $own $main (not (empty (or $own.tag $own.digest))) -}}
+{{- if $pinned.digest -}}
+{{ $repository }}@{{ $pinned.digest }}
+{{- else -}}
+{{ $repository }}:{{ default .root.Chart.AppVersion $pinned.tag }}
+{{- end -}}
+{{- end -}}
+
+{{/* The arguments that all pools share, as YAML list items. */}}
+{{- define "cloudseed.args" -}}
+- run
+- {{ printf "--listen=%s:%d" .Values.http.address (int .Values.http.port) | quote }}
+- --namespace={{ .Release.Namespace }}
+- --replica-name=$(POD_NAME)
+- --resync-interval={{ .Values.resyncInterval }}
+- --log-format={{ .Values.log.format }}
+{{- range .Values.allowedApiServers }}
+- {{ printf "--allow-api-server=%s" . | quote }}
+{{- end }}
+{{- $flags := dict "hetzner" "hetzner-endpoint" "robot" "robot-endpoint" "azure" "azure-endpoint" "azureAuthority" "azure-authority" "huawei" "huawei-endpoint" }}
+{{- range $key, $url := .Values.endpoints }}
+{{- if $url }}
+- {{ printf "--%s=%s" (get $flags $key) $url | quote }}
+{{- end }}
+{{- end }}
+{{- range $webhook := .Values.webhooks }}
+- {{ printf "--webhook=%s=%s" .name .url | quote }}
+- --webhook-token-file={{ .name }}=/etc/cloudseed/webhooks/{{ .name }}/token
+{{- if .privateCA }}
+- --webhook-ca-file={{ .name }}=/etc/cloudseed/webhooks/{{ .name }}/ca.crt
+{{- end }}
+{{- with .namespaces }}
+- --webhook-namespaces={{ $webhook.name }}={{ join "," . }}
+{{- end }}
+{{- end }}
+{{- if .Values.cloudCA.configMap }}
+- --cloud-ca-file=/etc/cloudseed/cloud-ca/{{ .Values.cloudCA.key }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,142 @@
+{{- /* One Deployment for the main replicas, which have no name, and one for each release. */ -}}
+{{- $names := list }}
+{{- range $pool := prepend .Values.releases dict }}
+{{- if has $pool.name $names }}
+{{- fail (printf "releases: the name %q is listed twice" $pool.name) }}
+{{- end }}
+{{- $names = append $names $pool.name }}
+{{- $id := "main" }}
+{{- $name := include "cloudseed.fullname" $ }}
+{{- with $pool.name }}
+{{- $id = printf "%s-%s" (regexReplaceAll "[._]" (lower .) "-" | trunc 16 | trimAll "-") (sha256sum . | trunc 6) }}
+{{- $name = printf "%s-%s" $name $id }}
+{{- end }}
+{{- $selector := merge (dict "cloudseed.dev/pool" $id) (include "cloudseed.selector" $ | fromYaml) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "cloudseed.labels" $ | nindent 4 }}
+spec:
+  replicas: {{ ternary $pool.replicas $.Values.replicas (hasKey $pool "replicas") }}
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  # The new pod is up before the old one goes, so that there is always a replica to pass the Leases to.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  minReadySeconds: 5
+  template:
+    metadata:
+      labels:
+        {{- toYaml (merge (deepCopy $selector) $.Values.podLabels) | nindent 8 }}
+      {{- with $.Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "cloudseed.serviceAccount" $ | quote }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: cloudseed
+          image: {{ include "cloudseed.image" (dict "root" $ "pool" $pool) | quote }}
+          imagePullPolicy: {{ dig "image" "pullPolicy" $.Values.image.pullPolicy $pool }}
+          args:
+            {{- include "cloudseed.args" $ | nindent 12 }}
+            {{- with $pool.name }}
+            - --release={{ . }}
+            {{- end }}
+            {{- range concat $.Values.extraArgs (default list $pool.extraArgs) }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: RUST_LOG
+              value: warn,cloudseed={{ $.Values.log.level }}
+            {{- with $.Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ $.Values.http.port }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml (default $.Values.resources $pool.resources) | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            {{- if $.Values.cloudCA.configMap }}
+            - {name: cloud-ca, mountPath: /etc/cloudseed/cloud-ca, readOnly: true}
+            {{- end }}
+            {{- range $.Values.webhooks }}
+            - {name: webhook-{{ .name }}, mountPath: /etc/cloudseed/webhooks/{{ .name }}, readOnly: true}
+            {{- end }}
+            {{- with $.Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- with $.Values.cloudCA.configMap }}
+        - name: cloud-ca
+          configMap: {name: {{ quote . }}}
+        {{- end }}
+        {{- range $.Values.webhooks }}
+        - name: webhook-{{ .name }}
+          secret: {secretName: {{ quote .secret }}}
+        {{- end }}
+        {{- with $.Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      topologySpreadConstraints:
+        {{- if kindIs "slice" $.Values.topologySpreadConstraints }}
+        {{- toYaml $.Values.topologySpreadConstraints | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- toYaml $selector | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      {{- range $key, $value := pick $.Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- if $value }}
+      {{- toYaml (dict $key $value) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+{{- if $.Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "cloudseed.labels" $ | nindent 4 }}
+spec:
+  maxUnavailable: {{ $.Values.podDisruptionBudget.maxUnavailable }}
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+{{- end }}
+{{- end }}

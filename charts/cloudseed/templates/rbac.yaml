@@ -1,0 +1,66 @@
+{{- $name := include "cloudseed.fullname" . }}
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "cloudseed.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "cloudseed.labels" . | nindent 4 }}
+  annotations:
+    {{- toYaml .Values.serviceAccount.annotations | nindent 4 }}
+{{- end }}
+{{- if .Values.rbac.create }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name | quote }}
+  labels:
+    {{- include "cloudseed.labels" . | nindent 4 }}
+rules:
+  # A rollout moves a cluster by patching an annotation.
+  - apiGroups: [cloudseed.dev]
+    resources: [cloudcontrollerconfigs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cloudseed.dev]
+    resources: [providerversionpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [cloudseed.dev]
+    resources: [cloudcontrollerconfigs/status, providerversionpolicies/status]
+    verbs: [patch]
+  # Only metadata is listed and watched, but RBAC cannot say that.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "cloudseed.metadata" . | nindent 2 }}
+rules:
+  # The replicas' heartbeats, the leader's election and the count of failed Robot logins.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, patch, delete]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: {{ $name | quote }}
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "cloudseed.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $name | quote }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "cloudseed.serviceAccount" $ | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- end }}

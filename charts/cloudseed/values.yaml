@@ -1,0 +1,125 @@
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: cloudseed
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Such as sha256:0123...; it beats the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The main replicas. They serve every cluster whose version names no release, and one of them runs the rollouts.
+replicas: 2
+
+# Pools that run another build beside the main replicas. A pool serves only the clusters whose version names it.
+# Each has a name, and may have its own replicas, image, resources and extraArgs:
+#   - name: 0.1.1
+#     image: {tag: 0.1.1}
+releases: []
+
+crds:
+  # Install the CRDs and upgrade them with the chart. Uninstalling never removes them.
+  install: true
+
+# How often each cluster is compared with its cloud, to repair drift.
+resyncInterval: 5m
+
+# The hosts that a tenant's kubeconfig may name. A leading dot matches subdomains. Empty allows any.
+allowedApiServers: []
+
+# Replacements for the clouds' own hosts.
+endpoints:
+  hetzner: ""
+  robot: ""
+  azure: ""
+  azureAuthority: ""
+  huawei: ""
+
+# Load balancer services that configs may name as provider.webhook.endpoint. See docs/webhook.md.
+#   - name: lbaas
+#     url: https://lb.example.com:8443
+#     secret: lbaas                  # in the release's namespace, with the key `token`
+#     privateCA: true                # trust only that Secret's key `ca.crt`
+#     namespaces: [team-*]           # whose configs may use it; all if left out
+webhooks: []
+
+# A ConfigMap in the release's namespace with a PEM bundle to trust for cloud endpoints, beside the image's own.
+cloudCA:
+  configMap: ""
+  key: ca-bundle.pem
+
+log:
+  # error, warn, info or debug
+  level: info
+  # json or text
+  format: json
+
+# Where /metrics, /healthz and /readyz are served. Use the address "[::]" on an IPv6 seed.
+http:
+  address: 0.0.0.0
+  port: 8080
+
+# docs/performance.md tells how to size these. There is no CPU limit, since throttling delays Lease renewals.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 2Gi}
+
+serviceAccount:
+  create: true
+  # Defaults to the release's full name.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Null spreads each pool over hosts and zones where it can.
+topologySpreadConstraints: null
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+networkPolicy:
+  enabled: false
+  # Who may scrape, as NetworkPolicy peers. The default is any pod of the seed.
+  metricsFrom:
+    - namespaceSelector: {}
+  # Where the operator may connect. The default is DNS and the usual ports of API servers and clouds.
+  egress:
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+        - {port: 443, protocol: TCP}
+        - {port: 6443, protocol: TCP}
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where you serve docs/runbook.md. Each alert links to its section there.
+  runbookUrl: docs/runbook.md
+
+# A ConfigMap with the dashboards, for Grafana's sidecar.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+nameOverride: ""
+fullnameOverride: ""

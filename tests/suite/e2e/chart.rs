@@ -1,0 +1,160 @@
+//! The Helm chart on a real API server. No kubelet runs, so the test starts the binary that a pod would.
+
+use sandbox::{Cluster, Identity, Launch, Object, Output, ServiceBuilder, eventually, path, repository, tool};
+use serde_json::{Value, json};
+use suite::{MINOR, OPERATOR_NAMESPACE, Replica, World};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/cloudseed/deployments";
+const DRY_PODS: &str = "/api/v1/namespaces/cloudseed/pods?dryRun=All";
+const POLICY: &str = "/apis/cloudseed.dev/v1alpha1/providerversionpolicies/hetzner";
+
+/// Runs a Helm command on the chart, with `values` as a values file.
+async fn helm(seed: Option<&Cluster>, command: &str, values: &Value) -> Output {
+    let home = sandbox::scratch_dir();
+    let kubeconfig = seed.map_or_else(|| home.path().join("none"), |seed| seed.kubeconfig_file(Identity::Admin));
+    let helm = Launch::new(tool("helm")).env("HOME", home.path()).env("KUBECONFIG", kubeconfig);
+    let helm = helm.args([command, "cloudseed", "--namespace", OPERATOR_NAMESPACE]);
+    if command == "uninstall" {
+        return helm.run().await;
+    }
+    helm.arg(repository().join("charts/cloudseed")).args(["--values", "-"]).stdin(&values.to_string()).run().await
+}
+
+/// Starts what a pod of this Deployment would: its arguments, under its ServiceAccount. Only the port differs.
+async fn run_pod(world: &World, deployment: &Value, pod_name: &str) -> Replica {
+    let pod = json!({"metadata": {"name": pod_name}, "spec": deployment["spec"]["template"]["spec"]});
+    world.seed.create(DRY_PODS, &pod).await;
+    let token = world.seed.service_account_token(OPERATOR_NAMESPACE, pod.text("/spec/serviceAccountName")).await;
+    let args: Vec<String> = serde_json::from_value(pod["spec"]["containers"][0]["args"].clone()).unwrap();
+    assert_eq!(args[..2], ["run", "--listen=0.0.0.0:8080"]);
+    let args = args[2..].iter().map(|arg| arg.replace("$(POD_NAME)", pod_name));
+    world.replica(pod_name).seed_identity(Identity::Token(token)).args(args).start().await
+}
+
+#[tokio::test]
+async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
+    let seed = Cluster::private(MINOR).await;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    seed.create("/api/v1/namespaces", &json!({"metadata": {"name": OPERATOR_NAMESPACE, "labels": labels}})).await;
+    let mut values = json!({"networkPolicy": {"enabled": true}, "dashboards": {"enabled": true}});
+    helm(Some(&seed), "install", &values).await.success();
+    eventually("the CRDs to be served", || seed.try_read(suite::CONFIGS)).await;
+    let world = World::with_seed(seed).await;
+    let seed = &world.seed;
+
+    let main = seed.get(&format!("{DEPLOYMENTS}/cloudseed")).await;
+    assert_eq!(main["spec"]["replicas"], 2);
+    let mut unconfined = json!({"metadata": {"name": "unconfined"}, "spec": main["spec"]["template"]["spec"]});
+    unconfined["spec"]["securityContext"] = json!({});
+    let refusal = seed.try_create(DRY_PODS, &unconfined).await.expect_err("the profile should be enforced");
+    assert!(refusal.message.contains("violates PodSecurity"), "{refusal}");
+
+    let prod = world.tenant("prod", MINOR).await;
+    run_pod(&world, &main, "main-0").await;
+    let server = prod.add_node("w1").await;
+    let service = prod.expose(ServiceBuilder::new("web")).await;
+    let balancer = prod.wait_targets(&service, &[&server]).await;
+
+    values["releases"] = json!([{"name": "0.1.1", "replicas": 1, "image": {"tag": "0.1.1"}}]);
+    values["allowedApiServers"] = json!(["127.0.0.1"]);
+    values["endpoints"] = json!({"hetzner": world.hetzner.endpoint()});
+    helm(Some(seed), "upgrade", &values).await.success();
+    let pool = seed.list(DEPLOYMENTS).await.into_iter().find(|deployment| deployment.name() != "cloudseed").unwrap();
+    assert_eq!(pool.text("/spec/template/spec/containers/0/image"), "cloudseed:0.1.1");
+    run_pod(&world, &pool, "pool-0").await;
+    seed.apply_object(&json!({
+        "apiVersion": "cloudseed.dev/v1alpha1", "kind": "ProviderVersionPolicy", "metadata": {"name": "hetzner"},
+        "spec": {
+            "provider": "hetzner",
+            "versions": [{"kubernetes": MINOR, "logic": "v4", "release": "0.1.1"}],
+            "rollout": {"soak": "1s"},
+        },
+    }))
+    .await;
+    prod.config.wait_served_by("pool-0").await;
+    let complete = |policy: &Value| policy["status"]["minors"][0]["phase"] == "Complete" && policy["status"]["updated"] == 1;
+    seed.wait_for(POLICY, "the rollout to complete", complete).await;
+    assert!(!seed.events("ProviderVersionPolicy", "hetzner").await.is_empty());
+
+    helm(Some(seed), "uninstall", &values).await.success();
+    assert!(seed.list(DEPLOYMENTS).await.is_empty());
+    assert_eq!(prod.config.get().await["metadata"]["deletionTimestamp"], Value::Null);
+    assert!(seed.try_get(POLICY).await.is_some());
+    assert_eq!(prod.project.balancer_of(service.uid()).map(|kept| kept.id), Some(balancer.id));
+    assert!(prod.cluster.try_get(&path::node("w1")).await.is_some());
+}
+
+#[tokio::test]
+async fn bad_values_are_refused_by_key() {
+    let cases = [
+        (json!({"replicas": "two"}), "replicas"),
+        (json!({"replicaCount": 2}), "replicaCount"),
+        (json!({"resyncInterval": "5"}), "resyncInterval"),
+        (json!({"endpoints": {"hetzner": "http://cloud.example"}}), "hetzner"),
+        (json!({"releases": [{"name": "a b"}]}), "releases"),
+        (json!({"releases": [{"name": "fix"}, {"name": "fix"}]}), "releases"),
+        (json!({"image": {"tag": 1.1}}), "tag"),
+    ];
+    for (values, key) in cases {
+        let output = helm(None, "template", &values).await;
+        assert!(!output.status.success() && output.stderr.contains(key), "{values}: {}", output.stderr);
+    }
+}
+
+#[tokio::test]
+async fn the_optional_parts_render() {
+    let values = json!({
+        "crds": {"install": false},
+        "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
+        "prometheusRule": {"enabled": true, "runbookUrl": "https://docs.example/runbook"},
+        "cloudCA": {"configMap": "ca-bundle"},
+        "image": {"digest": format!("sha256:{}", "0".repeat(64))},
+        "releases": [{"name": "Fix_1", "image": {"tag": "fix"}, "extraArgs": ["--resync-interval=1m"]}],
+        "webhooks": [{"name": "lbaas", "url": "https://lb.example", "secret": "lb", "namespaces": ["a", "team-*"]}],
+        "nodeSelector": {"pool": "system"},
+    });
+    let text = helm(None, "template", &values).await.success();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
+    let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    assert_eq!(of_kind("CustomResourceDefinition").count(), 0);
+    assert_eq!(of_kind("ServiceMonitor").next().unwrap()["metadata"]["labels"]["release"], "monitoring");
+    let alert = &of_kind("PrometheusRule").next().unwrap()["spec"]["groups"][0]["rules"][1];
+    assert_eq!(alert["annotations"]["runbook_url"], "https://docs.example/runbook#cloudseednodeuninitialized");
+    let pods: Vec<&Value> = of_kind("Deployment").map(|deployment| &deployment["spec"]["template"]["spec"]).collect();
+    assert!(pods[0].text("/containers/0/image").starts_with("cloudseed@sha256:"));
+    assert_eq!(pods[1].text("/containers/0/image"), "cloudseed:fix");
+    assert_eq!((pods[1].text("/nodeSelector/pool"), pods[1].text("/volumes/0/configMap/name")), ("system", "ca-bundle"));
+    let args = pods[1]["containers"][0]["args"].as_array().unwrap();
+    assert_eq!(pods[1].text("/volumes/1/secret/secretName"), "lb");
+    let token_file = format!("--webhook-token-file=lbaas={}/token", pods[1].text("/containers/0/volumeMounts/1/mountPath"));
+    for flag in ["--webhook=lbaas=https://lb.example", "--webhook-namespaces=lbaas=a,team-*", &token_file] {
+        assert!(args.contains(&flag.into()), "{flag}");
+    }
+    assert_eq!(args[args.len() - 2..], ["--release=Fix_1", "--resync-interval=1m"]);
+}
+
+#[tokio::test]
+async fn a_missing_right_or_crd_fails_readiness_and_heals_without_a_restart() {
+    let world = World::with_seed(Cluster::private_seed(&World::crds()).await).await;
+    let unready = |replica: Replica, cause: &'static str| async move {
+        eventually(&format!("/readyz to say {cause:?}"), || async {
+            let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+            let reply = client.get(format!("{}/readyz", replica.url())).send().await.map_err(|e| e.to_string())?;
+            let (status, text) = (reply.status(), reply.text().await.unwrap_or_default());
+            if status == 503 && text.contains(cause) { Ok(()) } else { Err(text) }
+        })
+        .await;
+        replica.try_get("/healthz").await.expect("the process should stay alive");
+    };
+    let powerless = world.replica("powerless").seed_identity(Identity::NoRights).spawn().await;
+    unready(powerless.clone(), "cannot list resource \"secrets\"").await;
+    powerless.kill().await;
+
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/providerversionpolicies.cloudseed.dev";
+    world.seed.delete(crd).await;
+    world.seed.wait_gone(crd).await;
+    let replica = world.replica("early").spawn().await;
+    unready(replica.clone(), "its CRD is not installed").await;
+    world.seed.apply(&World::crds()).await;
+    eventually("the same process to become ready", || replica.try_get("/readyz")).await;
+}
