@@ -14,6 +14,7 @@ mod problem;
 mod providers;
 mod replicas;
 mod rollout;
+mod robot_logins;
 mod seed;
 mod server;
 mod session;

@@ -8,11 +8,12 @@ use cloudseed_core::provider::Provider;
 use cloudseed_crds::{CloudControllerConfig, providers::Chosen};
 use cloudseed_hetzner::{Hetzner, LocalLogins};
 use cloudseed_webhook::Webhooks;
+use cloudseed_hetzner::{Hetzner, LocalLogins, LoginGuard};
 use secrecy::ExposeSecret;
 
 use crate::{
     problem::{Problem, Reason},
-    seed::Secrets,
+    seed::{Secrets, SeedLeases},
 };
 
 /// Where the clouds are. Only the operator's owner says this, never a tenant.
@@ -46,6 +47,9 @@ pub struct ProviderArgs {
     azure_workload_identity: bool,
     #[command(flatten)]
     webhooks: cloudseed_webhook::Flags,
+    /// Where replicas count their failed Robot logins. Other commands call from another address, and count their own.
+    #[arg(skip)]
+    pub robot_logins: Option<SeedLeases>,
 }
 
 pub struct Providers {
@@ -57,7 +61,10 @@ pub struct Providers {
 
 impl Providers {
     pub fn new(args: ProviderArgs, http: &Http) -> anyhow::Result<Self> {
-        let logins = Arc::new(LocalLogins::default());
+        let logins: Arc<dyn LoginGuard> = match args.robot_logins {
+            Some(leases) => Arc::new(leases),
+            None => Arc::new(LocalLogins::default()),
+        };
         let hetzner = Hetzner::new(http.for_provider("hetzner"), args.hetzner_endpoint, args.robot_endpoint, logins);
         let endpoints = Endpoints { resource_manager: args.azure_endpoint, authority: args.azure_authority };
         let azure = Azure::new(http.for_provider("azure"), endpoints);

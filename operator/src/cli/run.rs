@@ -70,7 +70,7 @@ fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration from 1s to 24h".to_owned())
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
     start_logging(args.log_format)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = tokio::net::TcpListener::bind(args.listen)
@@ -81,6 +81,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let name = args.replica_name.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, replica = name, release = args.release, namespace, listen = %listener.local_addr()?, "starting");
+    args.connect.providers.robot_logins = Some(SeedLeases::new(&seed, &namespace));
     let metrics = Metrics::default();
     let replicas = Replicas::new(SeedLeases::new(&seed, &namespace), name, args.release);
     let operator = Arc::new(Operator {

@@ -11,7 +11,7 @@ use super::{Seed, timed};
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The Leases in the operator's own namespace. They skip the queue of other requests, since lateness has a meaning.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct SeedLeases(pub Api<Lease>);
 
 impl SeedLeases {

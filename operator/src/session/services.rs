@@ -115,6 +115,9 @@ impl<'a> GroupPass<'a> {
             for change in &planned.cloud_changes {
                 tracing::info!(object = %change.object, destructive = change.destructive(), "{}", change.action);
             }
+            // A Service that is let go has no report left to carry its findings.
+            let leaving = planned.services.iter().filter(|planned| planned.claim.stage == Stage::Leaving);
+            leaving.flat_map(|planned| &planned.plan.findings).for_each(|finding| session.warn(finding));
             for failure in writes.execute(&self.call).await {
                 for uid in changing.iter().filter(|uid| failure.service.as_deref().is_none_or(|failed| failed == **uid))
                 {
