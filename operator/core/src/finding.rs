@@ -38,6 +38,7 @@ pub mod reason {
     pub const NODE_HAS_NO_IP: &str = "NodeHasNoIP";
     pub const NODE_ADDRESSES_CONTESTED: &str = "NodeAddressesContested";
     pub const NODE_UPDATE_FAILED: &str = "NodeUpdateFailed";
+    pub const INSTANCE_SETUP_FAILED: &str = "InstanceSetupFailed";
     pub const INSTANCE_CHECK_FAILED: &str = "InstanceCheckFailed";
     pub const DELETING_NODE_FAILED: &str = "DeletingNodeFailed";
 

@@ -15,6 +15,7 @@ mod queue;
 mod routes;
 mod services;
 mod setback;
+mod setup;
 mod snapshot;
 mod watches;
 
@@ -114,6 +115,8 @@ struct State {
     synced_at: Option<Timestamp>,
     second_writer_seen: Option<Instant>,
     nodes_memory: nodes::Memory,
+    /// Deleted Nodes whose machines are yet to be cleaned up after, by UID.
+    departed: BTreeMap<String, Arc<Node>>,
     lifecycle_memory: lifecycle::Memory,
     /// By Service UID, in a survey only.
     outcomes: BTreeMap<String, Outcome>,
@@ -141,6 +144,7 @@ impl Session {
             synced_at: None,
             second_writer_seen: None,
             nodes_memory: nodes::Memory::default(),
+            departed: BTreeMap::new(),
             lifecycle_memory: lifecycle::Memory::default(),
             outcomes: BTreeMap::new(),
         };

@@ -66,7 +66,7 @@ fn is_joining(node: &Node) -> bool {
 }
 
 pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
-    let Some(entry) = session.plannable_node(&uid, Author::Nodes) else { return Next::Done };
+    let Some(entry) = session.plannable_node(&uid, Author::Nodes) else { return session.undo_setup(&uid, pass).await };
     let node = entry.value;
     let instances =
         session.connection.provider.instances().filter(|_| session.connection.controllers.nodes == NodeMode::Cloud);
@@ -74,7 +74,7 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
         (Some(instances), Some(id)) => instances.credential_for(id),
         _ => Some(session.main_credential()),
     };
-    let lookup;
+    let mut lookup;
     let machine = match (instances, credential) {
         (None, _) => Machine::NoComputeApi,
         (Some(_), None) => Machine::Foreign,
@@ -97,6 +97,7 @@ pub async fn pass(session: &Session, uid: String, pass: Pass) -> Next {
                 (Lookup::NotListed(_), Some(_)) if pass.retries == 0 => return Next::RETRY,
                 _ => {}
             }
+            session.set_up(instances, &node, &mut lookup).await;
             Machine::Looked(&lookup)
         }
     };

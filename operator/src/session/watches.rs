@@ -193,7 +193,12 @@ impl Kept for Node {
         }) {
             Session::trigger(state, Cause::Nearby).inspect(|trigger| session.queue_routes(*trigger));
         }
-        let Some(node) = new else { return session.forget(state, &diff.uid) };
+        let Some(node) = new else {
+            if let Some(old) = diff.old.as_ref().filter(|_| session.fence().is_some()) {
+                session.node_departed(state, &old.value);
+            }
+            return session.forget(state, &diff.uid);
+        };
 
         let retainted = node.uninitialized() && old.is_some_and(|old| !old.uninitialized());
         let nodes = if retainted || differ(|a, b| a.annotations == b.annotations) {

@@ -111,6 +111,9 @@ fn from_instance(
     if joined_untainted {
         check_same_machine(node, instance)?;
     }
+    if let Some(action) = &instance.pending_setup {
+        proposals.note(&node.object(), action);
+    }
     if addresses != node.addresses && admit_addresses(node, &addresses, proposals) {
         plan.addresses = Some(addresses);
     }

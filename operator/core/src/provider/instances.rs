@@ -20,6 +20,16 @@ pub trait Instances: Send + Sync {
     /// Asks the cloud directly, never a cache or a paged listing, about a Node that has a providerID of this cloud.
     async fn probe(&self, call: &Call, node: &Node) -> Result<Presence, CloudError>;
 
+    /// Does what [`Instance::pending_setup`] names, if a direct read shows that it is still to be done.
+    async fn set_up(&self, _call: &Call, _node: &Node) -> Result<(), CloudError> {
+        Ok(())
+    }
+
+    /// Undoes [`Instances::set_up`] for a Node that was seen being deleted. Its machine may be gone too.
+    async fn undo_setup(&self, _call: &Call, _node: &Node) -> Result<(), CloudError> {
+        Ok(())
+    }
+
     /// Whether a shut-down machine's Node also gets the out-of-service taint.
     fn marks_out_of_service(&self) -> bool {
         false
@@ -48,6 +58,8 @@ pub struct Instance {
     pub addresses: Vec<Address>,
     /// None if the listing does not say; then [`Instances::probe`] is asked.
     pub shut_down: Option<bool>,
+    /// What the machine still lacks as a Node of this cluster, as a line of a plan. It never holds up initialisation.
+    pub pending_setup: Option<String>,
     pub findings: Vec<Finding>,
 }
 

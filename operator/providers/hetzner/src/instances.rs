@@ -145,6 +145,7 @@ impl Cluster {
             additional_labels: [(PROVIDED_BY_LABEL.to_owned(), "cloud".to_owned())].into(),
             addresses,
             shut_down: Some(server.is_off()),
+            pending_setup: None,
             findings,
         }
     }
@@ -181,6 +182,7 @@ impl Cluster {
             additional_labels: [(PROVIDED_BY_LABEL.to_owned(), "robot".to_owned())].into(),
             addresses,
             shut_down: None,
+            pending_setup: None,
             findings,
         }
     }
