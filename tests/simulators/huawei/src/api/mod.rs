@@ -98,6 +98,10 @@ fn elb(cloud: &mut Cloud, call: &Call, version: Version, path: &[&str]) -> Reply
         ["pools", pool_id, "members", rest @ ..] => member::route(cloud, call, version, pool_id, rest),
         ["pools", rest @ ..] => pool::route(cloud, call, version, rest),
         ["healthmonitors", rest @ ..] => monitor::route(cloud, call, version, rest),
+        ["certificates", id] if call.method == "GET" && version == Version::V3 => match cloud.certificates.get(*id) {
+            Some(id) => Ok((200, json!({"certificate": {"id": id, "type": "server", "project_id": cloud.project_id}}))),
+            None => Err(ApiError::not_found("Certificate", id)),
+        },
         ["members"] if call.method == "GET" && version == Version::V3 => member::list_all(cloud, call),
         ["availability-zones"] if call.method == "GET" && version == Version::V3 => {
             let zones = cloud.zones().map(|code| {
