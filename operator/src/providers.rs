@@ -6,9 +6,9 @@ use cloudseed_azure::{Azure, Endpoints};
 use cloudseed_cloud::{Endpoint, Http};
 use cloudseed_core::provider::Provider;
 use cloudseed_crds::{CloudControllerConfig, providers::Chosen};
-use cloudseed_hetzner::{Hetzner, LocalLogins};
-use cloudseed_webhook::Webhooks;
 use cloudseed_hetzner::{Hetzner, LocalLogins, LoginGuard};
+use cloudseed_huawei::{Domain, Huawei};
+use cloudseed_webhook::Webhooks;
 use secrecy::ExposeSecret;
 
 use crate::{
@@ -45,6 +45,12 @@ pub struct ProviderArgs {
     /// Let an Azure config log in as the ServiceAccount azure-workload-identity of its own namespace
     #[arg(long, env = "CLOUDSEED_AZURE_WORKLOAD_IDENTITY")]
     azure_workload_identity: bool,
+    /// One URL in place of all of Huawei Cloud's hosts
+    #[arg(long, env = "CLOUDSEED_HUAWEI_ENDPOINT", value_name = "URL")]
+    huawei_endpoint: Option<Endpoint>,
+    /// A domain beside Huawei's own that a tenant's `cloud` and `auth-url` may name. Repeatable
+    #[arg(long, env = "CLOUDSEED_HUAWEI_DOMAINS", value_name = "DOMAIN", value_delimiter = ',')]
+    huawei_domain: Vec<Domain>,
     #[command(flatten)]
     webhooks: cloudseed_webhook::Flags,
     /// Where replicas count their failed Robot logins. Other commands call from another address, and count their own.
@@ -56,6 +62,7 @@ pub struct Providers {
     hetzner: Hetzner,
     azure: Azure,
     azure_workload_identity: bool,
+    huawei: Huawei,
     webhooks: Webhooks,
 }
 
@@ -69,7 +76,8 @@ impl Providers {
         let endpoints = Endpoints { resource_manager: args.azure_endpoint, authority: args.azure_authority };
         let azure = Azure::new(http.for_provider("azure"), endpoints);
         let webhooks = Webhooks::new(&http.for_provider("webhook"), &args.webhooks).map_err(anyhow::Error::msg)?;
-        Ok(Self { hetzner, azure, azure_workload_identity: args.azure_workload_identity, webhooks })
+        let huawei = Huawei::new(http.for_provider("huawei"), args.huawei_endpoint, args.huawei_domain);
+        Ok(Self { hetzner, azure, azure_workload_identity: args.azure_workload_identity, huawei, webhooks })
     }
 
     /// Reads the config's Secrets, and asks no cloud.
@@ -95,6 +103,10 @@ impl Providers {
                 let file = secrets.text(&spec.config_secret_ref.name, &spec.config_secret_ref.key).await?;
                 let identity = self.azure_workload_identity.then(|| secrets.azure_identity());
                 self.azure.provider(file.expose_secret(), identity)
+            }
+            Chosen::Huawei(spec) => {
+                let file = secrets.text(&spec.config_secret_ref.name, &spec.config_secret_ref.key).await?;
+                self.huawei.provider(file.expose_secret())
             }
             Chosen::Webhook(spec) => {
                 self.webhooks.provider(config.metadata.namespace.as_deref().unwrap_or_default(), spec)

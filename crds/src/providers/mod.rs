@@ -2,6 +2,7 @@
 
 pub mod azure;
 pub mod hetzner;
+pub mod huawei;
 pub mod webhook;
 
 use kube::KubeSchema;
@@ -16,18 +17,23 @@ pub struct ProviderSpec {
     /// Azure: the public, US Government and China clouds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub azure: Option<azure::AzureSpec>,
+    /// Huawei Cloud, with shared and dedicated ELB.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub huawei: Option<huawei::HuaweiSpec>,
     /// A load balancer service that implements the webhook contract. It has no machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook: Option<webhook::WebhookSpec>,
 }
 
-const EXACTLY_ONE: &str = "[has(self.hetzner), has(self.azure), has(self.webhook)].exists_one(set, set)";
+const EXACTLY_ONE: &str =
+    "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook)].exists_one(set, set)";
 
 /// The one provider that a config names.
 #[derive(Clone, Copy, Debug)]
 pub enum Chosen<'a> {
     Hetzner(&'a hetzner::HetznerSpec),
     Azure(&'a azure::AzureSpec),
+    Huawei(&'a huawei::HuaweiSpec),
     Webhook(&'a webhook::WebhookSpec),
 }
 
@@ -36,6 +42,7 @@ impl Chosen<'_> {
         match self {
             Self::Hetzner(_) => "hetzner",
             Self::Azure(_) => "azure",
+            Self::Huawei(_) => "huawei",
             Self::Webhook(_) => "webhook",
         }
     }
@@ -48,6 +55,7 @@ impl ProviderSpec {
         let all = [
             self.hetzner.as_ref().map(Chosen::Hetzner), // one line each
             self.azure.as_ref().map(Chosen::Azure),
+            self.huawei.as_ref().map(Chosen::Huawei),
             self.webhook.as_ref().map(Chosen::Webhook),
         ];
         let mut set = all.into_iter().flatten();

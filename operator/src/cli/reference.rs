@@ -27,6 +27,7 @@ pub fn write_all(root: &Path) -> anyhow::Result<()> {
         ("docs/conditions.md".to_owned(), conditions()?),
         ("docs/azure-annotations.md".to_owned(), cloudseed_azure::annotation_reference()),
         ("docs/hetzner-annotations.md".to_owned(), cloudseed_hetzner::annotation_reference()),
+        ("docs/huawei-annotations.md".to_owned(), cloudseed_huawei::annotation_reference()),
     ];
     for crd in cloudseed_crds::definitions() {
         pages.push((format!("docs/{}.md", crd.spec.names.kind.to_lowercase()), fields(&crd)?));

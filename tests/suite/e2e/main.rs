@@ -1,18 +1,18 @@
 //! The real operator against real API servers and simulated clouds, with one module for each topic.
 
-mod azure;
-mod cli;
-mod nodes;
-mod rollouts;
 mod admission;
+mod azure;
 mod bad_input;
+mod cli;
 mod credentials;
 mod lease;
 mod lifecycle;
 mod logic;
 mod nodes;
+mod nodes;
 mod probes;
 mod replicas;
+mod rollouts;
 mod services;
 mod takeover;
 mod webhook;

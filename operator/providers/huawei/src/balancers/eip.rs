@@ -1,0 +1,206 @@
+//! A balancer's public address. Trouble with it is a finding, and never costs the balancer.
+
+use cloudseed_core::safety::Effect;
+use serde_json::json;
+
+use super::{
+    annotations::{EIP_ID, KEEP_EIP},
+    claims::Claims,
+    listeners::Place,
+    marks::{self, Mark},
+    observe::{Site, publishes},
+    plan::Planner,
+    settings::{Bandwidth, EipWish, keeps_eip, shared_bandwidth},
+    steps::{Id, Step},
+};
+use crate::{reason, wire::Eip};
+
+/// Where the EIP that a balancer lacks is to come from.
+pub enum Supply<'a> {
+    /// It has the right one, or wants none.
+    Settled,
+    Free(&'a Eip),
+    New(Step),
+    /// Not now: the cloud is at work on it, or a finding says why.
+    Stalled,
+}
+
+impl<'a> Planner<'a, '_> {
+    pub fn eip_supply(&mut self, wish: Option<&EipWish>, bound: Option<&Eip>) -> Supply<'a> {
+        let eip = match (wish, bound) {
+            (None, _) | (Some(EipWish::New { .. }), Some(_)) => return Supply::Settled,
+            (Some(EipWish::Existing(id)), Some(bound)) if bound.id == *id => return Supply::Settled,
+            (Some(EipWish::Existing(id)), _) => match self.observed.eips.get(id) {
+                Some(eip) => eip,
+                None => return self.stall(format!("EIP {id} is not in the project; correct {}", EIP_ID.key())),
+            },
+            (Some(EipWish::New { line, bandwidth }), None) => {
+                let spare = self.unbound_eips().into_iter();
+                match spare.min_by_key(|eip| !publishes(self.service, &eip.public_ip_address)) {
+                    Some(eip) => eip,
+                    None => return Supply::New(self.new_eip(line, bandwidth)),
+                }
+            }
+        };
+        let address = &eip.public_ip_address;
+        if eip.is_busy() {
+            self.waiting = true;
+            Supply::Stalled
+        } else if !eip.port_id.is_empty() {
+            self.stall(format!("EIP {address} is bound to something else; unbind it, or correct {}", EIP_ID.key()))
+        } else if eip.has_failed() && eip.status != "BIND_ERROR" {
+            self.stall(failed(eip))
+        } else {
+            Supply::Free(eip)
+        }
+    }
+
+    fn stall(&mut self, message: String) -> Supply<'a> {
+        self.report(reason::EIP_UNAVAILABLE, message);
+        Supply::Stalled
+    }
+
+    fn new_eip(&self, line: &str, bandwidth: &Bandwidth) -> Step {
+        let bandwidth = match bandwidth {
+            Bandwidth::Shared(id) => json!({"share_type": "WHOLE", "id": id}),
+            Bandwidth::Own { size, charge_mode } => {
+                let name = marks::bandwidth_name(self.service);
+                json!({"share_type": "PER", "name": name, "size": size, "charge_mode": charge_mode})
+            }
+        };
+        Step::CreateEip(json!({"publicip": {"type": line, "alias": self.mark.eip_alias()}, "bandwidth": bandwidth}))
+    }
+
+    /// Proposes the binding, and returns the EIP to bind with the step that creates it.
+    pub fn admit_eip(&mut self, supply: Supply) -> Option<(Id, Option<Step>)> {
+        match supply {
+            Supply::Settled | Supply::Stalled => None,
+            Supply::New(create) => {
+                self.admit(Effect::Provision, "create and bind an EIP").then_some((Id::JustCreated, Some(create)))
+            }
+            Supply::Free(eip) => {
+                let restores = publishes(self.service, &eip.public_ip_address);
+                let effect = if restores { Effect::Harmless } else { Effect::Provision };
+                let action = format!("bind EIP {}", eip.public_ip_address);
+                self.admit(effect, action).then(|| (Id::Existing(eip.id.clone()), None))
+            }
+        }
+    }
+
+    /// Returns whether the balancer's address is the one that it is meant to have.
+    pub fn plan_eip(&mut self, place: &Place, site: &Site, wish: Option<&EipWish>) -> bool {
+        if let Some(bound) = site.eip.as_ref().filter(|eip| eip.is_busy() || eip.has_failed()) {
+            self.waiting |= bound.is_busy();
+            if bound.is_busy() {
+                return false;
+            }
+            self.report(reason::EIP_UNAVAILABLE, failed(bound));
+        }
+        let supply = self.eip_supply(wish, site.eip.as_ref());
+        if matches!(supply, Supply::Settled | Supply::Stalled) {
+            return matches!(supply, Supply::Settled) && site.eip.as_ref().is_none_or(|eip| !eip.has_failed());
+        }
+        if let Some(bound) = site.eip.as_ref().filter(|_| !place.owned) {
+            self.stall(format!(
+                "load balancer {} has EIP {}, which others may depend on; unbind it yourself, or remove {}",
+                site.id(),
+                bound.public_ip_address,
+                EIP_ID.key()
+            ));
+            return false;
+        }
+        if !self.group.claimed_eip_ports.insert(site.id().to_owned()) {
+            return false;
+        }
+        let Some((eip, create)) = self.admit_eip(supply) else { return false };
+        let mut steps: Vec<Step> = create.into_iter().collect();
+        if let Some(old) = &site.eip {
+            if !self.admit(Effect::Readdress, format!("unbind EIP {}", old.public_ip_address)) {
+                return false;
+            }
+            steps.extend(self.prepare_to_unbind(site, old, Effect::Readdress));
+            steps.push(Step::UnbindEip(old.id.clone()));
+        }
+        steps.push(Step::BindEip { eip, port_id: site.balancer.vip_port_id.clone() });
+        // Until the balancer has its mark, the old address is the only proof of whose it is.
+        if !place.owned || self.mark.is_on(&site.balancer.description) {
+            self.write(place, steps);
+        }
+        false
+    }
+
+    fn is_marked(&self, eip: &Eip) -> bool {
+        eip.alias == self.mark.eip_alias()
+    }
+
+    /// For an EIP that is on the Service's own balancer or in its status: whether it was created for the Service.
+    fn was_made_for_service(&self, eip: &Eip) -> bool {
+        self.is_marked(eip)
+            || eip.bandwidth_name == marks::bandwidth_name(self.service)
+            || shared_bandwidth(self.service, self.options).is_some_and(|id| id == eip.bandwidth_id)
+    }
+
+    fn unbound_eips(&self) -> Vec<&'a Eip> {
+        let is_own = |eip: &Eip| {
+            self.is_marked(eip) || (publishes(self.service, &eip.public_ip_address) && self.was_made_for_service(eip))
+        };
+        self.observed.eips.values().filter(|eip| eip.port_id.is_empty() && is_own(eip)).collect()
+    }
+
+    /// What a balancer's mark should say about its EIP.
+    pub fn keep_to_record(&self, description: &str) -> bool {
+        let recorded = Mark::read(description).is_none_or(|mark| mark.keep_eip);
+        EIP_ID.id_on(self.service).is_some() || keeps_eip(self.service, self.options).unwrap_or(recorded)
+    }
+
+    /// A released address never comes back, so any doubt keeps it.
+    fn releases(&self, eip: &Eip, site: Option<&Site>) -> bool {
+        let supplied = EIP_ID.id_on(self.service);
+        let recorded = site.and_then(|site| Mark::read(&site.balancer.description)).is_some_and(|mark| mark.keep_eip);
+        let annotations_gone = supplied.is_none() && KEEP_EIP.on(self.service).is_none();
+        self.was_made_for_service(eip)
+            && supplied.is_none_or(|id| id != eip.id)
+            && keeps_eip(self.service, self.options) == Some(false)
+            && !(recorded && annotations_gone)
+    }
+
+    /// Writes an EIP's fate into its name before it leaves the balancer: what is marked is released by a later round,
+    /// also after a crash, and what is not is never touched again.
+    pub fn prepare_to_unbind(&mut self, site: &Site, eip: &Eip, effect: Effect) -> Option<Step> {
+        if !self.releases(eip, Some(site)) {
+            return self.is_marked(eip).then(|| self.give_up(eip));
+        }
+        let admitted = self.admit(effect, format!("release EIP {}", eip.public_ip_address));
+        (admitted && !self.is_marked(eip)).then(|| Step::RenameEip { id: eip.id.clone(), alias: self.mark.eip_alias() })
+    }
+
+    fn give_up(&mut self, eip: &Eip) -> Step {
+        self.note(format!("keep EIP {}, and remove the Service's mark from it", eip.public_ip_address));
+        Step::RenameEip { id: eip.id.clone(), alias: format!("kept-{}", eip.public_ip_address) }
+    }
+
+    /// Deals with the Service's EIPs that are on none of its own balancers. Returns whether there is any.
+    pub fn plan_spare_eips(&mut self, claims: &Claims, effect: Effect) -> bool {
+        let on_own_balancer = |eip: &Eip| claims.owned.iter().any(|site| site.balancer.vip_port_id == eip.port_id);
+        let elsewhere = |eip: &&Eip| !eip.port_id.is_empty() && !on_own_balancer(eip) && self.is_marked(eip);
+        let mut spare: Vec<&Eip> = self.observed.eips.values().filter(elsewhere).collect();
+        spare.extend(self.unbound_eips().into_iter().filter(|eip| self.is_marked(eip) || self.releases(eip, None)));
+        for eip in &spare {
+            let step = if eip.is_busy() {
+                self.waiting = true;
+                None
+            } else if eip.port_id.is_empty() && self.releases(eip, None) {
+                let action = format!("release EIP {}", eip.public_ip_address);
+                self.admit(effect, action).then(|| Step::ReleaseEip(eip.id.clone()))
+            } else {
+                Some(self.give_up(eip))
+            };
+            self.write_alone(step.into_iter().collect());
+        }
+        !spare.is_empty()
+    }
+}
+
+fn failed(eip: &Eip) -> String {
+    format!("EIP {} is in state {}; look at it in the console", eip.public_ip_address, eip.status)
+}

@@ -1,0 +1,71 @@
+//! Shared and dedicated ELB.
+//!
+//! `observe` gathers the balancers that a group of Services may concern, `claims` says what of them is provably each
+//! Service's, `plan` and its helpers turn the difference into `steps`, and `execute` sends those.
+
+mod annotations;
+mod claims;
+mod eip;
+mod execute;
+mod listeners;
+mod marks;
+mod members;
+mod observe;
+mod plan;
+mod pools;
+mod settings;
+mod steps;
+mod teardown;
+
+pub use annotations::annotation_reference;
+use async_trait::async_trait;
+use cloudseed_core::{
+    model::{ClusterIdentity, Object, Service},
+    provider::{BalancerInput, BalancerPlan, Balancers, Call, CloudError, Failure},
+    safety::Proposals,
+};
+pub use observe::Memory;
+pub use settings::faults_of_defaults;
+
+use crate::provider::Cluster;
+
+const CLASS: &str = "huaweicloud.com/elb";
+
+#[async_trait]
+impl Balancers for Cluster {
+    type Observed = observe::Observed;
+    type Write = steps::Job;
+
+    fn serves_class(&self, class: Option<&str>) -> bool {
+        class.map_or(self.options.serves_unclassed(), |class| class == CLASS)
+    }
+
+    fn group(&self, service: &Service) -> String {
+        annotations::ID.id_on(service).map_or_else(|| service.uid.clone(), |id| format!("elb {id}"))
+    }
+
+    fn needs_endpoints(&self) -> bool {
+        true
+    }
+
+    async fn observe(&self, call: &Call, input: &BalancerInput) -> Result<Self::Observed, CloudError> {
+        observe::observe(self, call, input).await
+    }
+
+    fn plan(
+        &self,
+        observed: &Self::Observed,
+        input: &BalancerInput,
+        proposals: &mut Proposals,
+    ) -> BalancerPlan<Self::Write> {
+        plan::plan(&self.config, &self.options, observed, input, proposals)
+    }
+
+    async fn execute(&self, call: &Call, writes: Vec<Self::Write>) -> Vec<Failure> {
+        execute::execute(self, call, writes).await
+    }
+
+    async fn owners(&self, call: &Call, cluster: &ClusterIdentity) -> Result<Vec<Object>, CloudError> {
+        observe::owners(&self.account, call, cluster).await
+    }
+}

@@ -1,0 +1,304 @@
+//! Reading the balancers and EIPs that a group of Services may concern.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::Ipv4Addr,
+    time::Instant,
+};
+
+use cloudseed_core::{
+    model::{ClusterIdentity, Kind, Object, Service},
+    provider::{BalancerInput, Call, CloudError, Demand, Priority},
+};
+use parking_lot::Mutex;
+
+use super::{
+    annotations::{CLASS, EIP_ID, ID},
+    marks::{self, Mark},
+    settings::{is_id, unsupported_class},
+};
+use crate::{
+    account::{Account, PoolParts},
+    client::{Client, Listing, Path},
+    instances::server_id_of,
+    provider::Cluster,
+    wire::{Balancer, Eip, Listener, Member, Monitor, Pool, Reference, Resource},
+};
+
+#[derive(Debug, Default)]
+pub struct Observed {
+    pub sites: Listing<Site>,
+    /// Those that are marked for a Service, or that it names or publishes.
+    pub eips: Listing<Eip>,
+    /// Which of the Services' stock names some balancer has.
+    pub names_taken: BTreeSet<String>,
+    /// By Node name, for the Nodes with an endpoint. Read only under `primary-nic: force`.
+    pub primary_ips: BTreeMap<String, Ipv4Addr>,
+}
+
+/// A balancer with all that hangs on it.
+#[derive(Debug)]
+pub struct Site {
+    pub balancer: Balancer,
+    pub eip: Option<Eip>,
+    /// In the order of their ports.
+    pub listeners: Vec<Listener>,
+    pub backends: Listing<Backend>,
+}
+
+#[derive(Debug)]
+pub struct Backend {
+    pub pool: Pool,
+    pub members: Vec<Member>,
+    pub monitor: Option<Monitor>,
+}
+
+impl Site {
+    pub fn id(&self) -> &str {
+        &self.balancer.id
+    }
+
+    /// What a Service publishes.
+    pub fn address(&self) -> &str {
+        self.eip.as_ref().map_or(&self.balancer.vip_address, |eip| &eip.public_ip_address)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        let eip = self.eip.iter().map(|eip| eip.public_ip_address.as_str());
+        eip.chain([self.balancer.vip_address.as_str()]).filter(|address| !address.is_empty())
+    }
+
+    pub fn is_published_by(&self, service: &Service) -> bool {
+        self.addresses().any(|address| publishes(service, address))
+    }
+
+    pub fn backend_of(&self, listener: &Listener) -> Option<&Backend> {
+        self.backends.get(&listener.default_pool_id)
+    }
+}
+
+pub fn publishes(service: &Service, address: &str) -> bool {
+    service.published().any(|published| published == address)
+}
+
+/// The marked resources that this process has made or seen, by Service UID. A listing may skip one or lag behind its
+/// creation, and then it is asked for by ID before a second one is built.
+#[derive(Default)]
+pub struct Memory(Mutex<HashMap<String, Remembered>>);
+
+#[derive(Clone, Default)]
+pub struct Remembered {
+    pub balancers: BTreeSet<String>,
+    pub eips: BTreeSet<String>,
+    /// When the last write for the Service ended.
+    pub written: Option<Instant>,
+}
+
+impl Memory {
+    pub fn edit<T>(&self, service: &str, edit: impl FnOnce(&mut Remembered) -> T) -> T {
+        edit(self.0.lock().entry(service.to_owned()).or_default())
+    }
+}
+
+pub async fn observe(cluster: &Cluster, call: &Call, input: &BalancerInput) -> Result<Observed, CloudError> {
+    let account = &*cluster.account;
+    cluster.memory.0.lock().retain(|uid, _| input.live_services.contains(uid));
+    let (balancers, listeners, eips) =
+        futures::try_join!(account.balancers(call), account.listeners(call), account.eips(call))?;
+    let reader = Reader { cluster, call, input, balancers: &balancers, listeners: &listeners, eips: &eips };
+    let mut observed = Observed::default();
+    for demand in &input.demands {
+        reader.read_for(demand, &mut observed).await?;
+    }
+    if cluster.options.forces_primary_nic() {
+        observed.primary_ips = primary_ips(account, call, input).await?;
+    }
+    Ok(observed)
+}
+
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    call: &'a Call,
+    input: &'a BalancerInput,
+    balancers: &'a Listing<Balancer>,
+    listeners: &'a Listing<Listener>,
+    eips: &'a Listing<Eip>,
+}
+
+impl Reader<'_> {
+    fn client(&self) -> &Client {
+        &self.cluster.account.client
+    }
+
+    async fn read_for(&self, demand: &Demand, observed: &mut Observed) -> Result<(), CloudError> {
+        let service = &*demand.service;
+        let mark = Mark::of(&self.input.cluster, service);
+        let names = marks::balancer_names(&self.input.cluster, &self.cluster.options, service);
+        let remembered = self.cluster.memory.edit(&service.uid, |remembered| remembered.clone());
+
+        let alias = mark.eip_alias();
+        let own = self.eips.values().filter(|eip| eip.alias == alias || publishes(service, &eip.public_ip_address));
+        let mut eip_ids = remembered.eips;
+        eip_ids.extend(own.map(|eip| eip.id.clone()).chain(EIP_ID.id_on(service).filter(|id| is_id(id))));
+        let eips = self.resolve(&Path::eips(), self.eips, eip_ids.iter()).await?;
+
+        let concerns = |balancer: &&Balancer| {
+            let named = names.contains(&balancer.name);
+            let described =
+                marks::described_service(&balancer.description) == Some((&service.namespace, &service.name));
+            let published = publishes(service, &balancer.vip_address)
+                || balancer.eips.iter().any(|eip| publishes(service, &eip.eip_address))
+                || eips.values().any(|eip| eip.port_id == balancer.vip_port_id);
+            let foreign = Mark::read(&balancer.description).is_some_and(|found| found.cluster != mark.cluster);
+            mark.is_on(&balancer.description) || (named && !foreign) || ((named || described) && published)
+        };
+        let marked_listeners = self.listeners.values().filter(|listener| mark.is_on(&listener.description));
+        let mut ids = remembered.balancers;
+        ids.extend(self.balancers.values().filter(concerns).map(|balancer| balancer.id.clone()));
+        ids.extend(marked_listeners.flat_map(|listener| &listener.loadbalancers).map(|parent| parent.id.clone()));
+        ids.extend(ID.id_on(service).filter(|id| is_id(id)));
+        let mut found = self.resolve(&Path::elb::<Balancer>(), self.balancers, ids.iter()).await?;
+
+        let acts_on_absence = !demand.wanted || (CLASS.on(service).is_some() && unsupported_class(service).is_none());
+        if found.is_empty() && acts_on_absence && ID.id_on(service).is_none() {
+            let filter: Vec<_> = names.iter().map(|name| ("name", name.as_str())).collect();
+            found = self.client().list(self.call, &Path::elb::<Balancer>(), &filter).await?;
+            found.retain(|_, balancer| concerns(&&*balancer));
+        }
+
+        let namesakes = self.balancers.values().chain(found.values()).filter(|balancer| names.contains(&balancer.name));
+        observed.names_taken.extend(namesakes.map(|balancer| balancer.name.clone()));
+        let marked_balancers = found.values().filter(|balancer| mark.is_on(&balancer.description));
+        self.cluster.memory.edit(&service.uid, |remembered| {
+            // Only what was just asked about is forgotten: another group may be creating something for this Service.
+            remembered.balancers.retain(|id| !ids.contains(id));
+            remembered.balancers.extend(marked_balancers.map(|balancer| balancer.id.clone()));
+            remembered.eips.retain(|id| !eip_ids.contains(id));
+            remembered.eips.extend(eips.values().filter(|eip| eip.alias == alias).map(|eip| eip.id.clone()));
+        });
+        observed.eips.extend(eips);
+        for (id, balancer) in found {
+            if !observed.sites.contains_key(&id) {
+                let site = self.site(balancer, &observed.eips).await?;
+                observed.sites.insert(id, site);
+            }
+        }
+        Ok(())
+    }
+
+    /// The items with these IDs. One that is not in the listing is left out only if the cloud says that it is gone.
+    async fn resolve<T: Resource>(
+        &self,
+        collection: &Path,
+        listed: &Listing<T>,
+        ids: impl Iterator<Item = &String>,
+    ) -> Result<Listing<T>, CloudError> {
+        let mut found = Listing::new();
+        for id in ids.collect::<BTreeSet<_>>() {
+            let item = match listed.get(id) {
+                Some(item) => Some(item.clone()),
+                None if id.is_empty() => None,
+                None => self.client().get(self.call, collection, id).await?,
+            };
+            found.extend(item.map(|item| (id.clone(), item)));
+        }
+        Ok(found)
+    }
+
+    async fn site(&self, balancer: Balancer, known_eips: &Listing<Eip>) -> Result<Site, CloudError> {
+        let bound = |eip: &&Eip| {
+            !eip.port_id.is_empty() && eip.port_id == balancer.vip_port_id && !eip.public_ip_address.is_empty()
+        };
+        let named: Vec<_> = balancer.eips.iter().map(|eip| &eip.eip_id).collect();
+        let named = self.resolve(&Path::eips(), self.eips, named.into_iter()).await?;
+        let eip = named.values().chain(known_eips.values()).chain(self.eips.values()).find(bound).cloned();
+
+        let is_child = |listener: &&Listener| listener.loadbalancers.iter().any(|parent| parent.id == balancer.id);
+        let mut listener_ids = ids_of(&balancer.listeners);
+        listener_ids.extend(self.listeners.values().filter(is_child).map(|listener| &listener.id));
+        let listeners = self.resolve(&Path::elb::<Listener>(), self.listeners, listener_ids.into_iter()).await?;
+        let mut listeners: Vec<_> = listeners.into_values().collect();
+        listeners.sort_by_key(|listener| (listener.protocol_port, listener.protocol.clone()));
+
+        let mut pool_ids = ids_of(&balancer.pools);
+        pool_ids.extend(listeners.iter().map(|listener| &listener.default_pool_id));
+        let backends = self.backends(pool_ids).await?;
+        Ok(Site { balancer, eip, listeners, backends })
+    }
+
+    /// A resync shares three listings of the whole project. Work on one Service reads only its own pools.
+    async fn backends(&self, pool_ids: Vec<&String>) -> Result<Listing<Backend>, CloudError> {
+        let account = &self.cluster.account;
+        // The reads that follow a write do not renew these listings, so they may be from before it.
+        let written =
+            self.input.demands.iter().filter_map(|one| self.cluster.memory.edit(&one.service.uid, |own| own.written));
+        let call = &Call { read_after: written.fold(self.call.read_after, Instant::max), ..self.call.clone() };
+        let shared = match call.priority {
+            Priority::Background => Some(account.all_pool_parts(call).await?),
+            Priority::Work => account.pool_parts.peek(call),
+        };
+        let none = PoolParts::default();
+        let listed = shared.as_deref().unwrap_or(&none);
+        let mut backends = Listing::new();
+        for (id, pool) in self.resolve(&Path::elb::<Pool>(), &listed.pools, pool_ids.into_iter()).await? {
+            let (path, member_ids) = (Path::elb::<Pool>().join(&id).join("members"), ids_of(&pool.members));
+            let members = if member_ids.iter().all(|id| listed.members.contains_key(*id)) {
+                self.resolve(&path, &listed.members, member_ids.into_iter()).await?
+            } else {
+                self.resolve(&path, &self.client().list(self.call, &path, &[]).await?, member_ids.into_iter()).await?
+            };
+            let mut members: Vec<Member> = members.into_values().collect();
+            members.sort_by_key(|member| (member.address.clone(), member.protocol_port));
+            let monitor = [&pool.healthmonitor_id].into_iter();
+            let monitor = self.resolve(&Path::elb::<Monitor>(), &listed.monitors, monitor).await?.into_values().next();
+            backends.insert(id, Backend { pool, members, monitor });
+        }
+        Ok(backends)
+    }
+}
+
+fn ids_of(references: &[Reference]) -> Vec<&String> {
+    references.iter().map(|reference| &reference.id).collect()
+}
+
+async fn primary_ips(
+    account: &Account,
+    call: &Call,
+    input: &BalancerInput,
+) -> Result<BTreeMap<String, Ipv4Addr>, CloudError> {
+    let endpoints = input.demands.iter().flat_map(|demand| &demand.endpoints);
+    let hosts: BTreeSet<Option<&str>> = endpoints.map(|endpoint| endpoint.node.as_deref()).collect();
+    let (servers, mut primary) = (account.servers(call).await?, BTreeMap::new());
+    for node in input.nodes.all() {
+        let used = hosts.contains(&None) || hosts.contains(&Some(&node.name));
+        let Some(id) = server_id_of(node).filter(|_| used) else { continue };
+        let ips = match servers.get(&id) {
+            Some(server) => server.fixed_ips(),
+            None => account.server(call, &id).await?.map(|server| server.fixed_ips()).unwrap_or_default(),
+        };
+        primary.extend(ips.first().map(|ip| (node.name.clone(), *ip)));
+    }
+    Ok(primary)
+}
+
+pub async fn owners(account: &Account, call: &Call, cluster: &ClusterIdentity) -> Result<Vec<Object>, CloudError> {
+    let (balancers, listeners, eips) =
+        futures::try_join!(account.balancers(call), account.listeners(call), account.eips(call))?;
+    let prefix = marks::eip_alias_prefix(&cluster.id);
+    let mut owners: BTreeMap<&str, (&str, &str)> =
+        eips.values().filter_map(|eip| Some((eip.alias.strip_prefix(&prefix)?, ("", "")))).collect();
+    // Balancers come last, since only their descriptions name the Service.
+    let descriptions = listeners.values().map(|listener| &listener.description);
+    for description in descriptions.chain(balancers.values().map(|balancer| &balancer.description)) {
+        if let Some(mark) = Mark::read(description).filter(|mark| mark.cluster == cluster.id) {
+            owners.insert(mark.service, marks::described_service(description).unwrap_or_default());
+        }
+    }
+    let object = |(uid, (namespace, name)): (&str, (&str, &str))| Object {
+        kind: Kind::Service,
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+    };
+    Ok(owners.into_iter().map(object).collect())
+}

@@ -1,0 +1,339 @@
+//! From what was observed to proposals, jobs and an outcome for each Service. No I/O.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
+
+use cloudseed_core::{
+    finding::{Finding, reason as general},
+    model::{Ingress, IpFamily, IpMode, Protocol, Service},
+    provider::{BalancerInput, BalancerPlan, Demand, Outcome, State},
+    safety::{Effect, Proposals},
+    text::{clip, some_of},
+};
+
+use super::{
+    annotations::{self, CLASS, ID, SUBNET_ID, ZONES},
+    claims::Claims,
+    eip::Supply,
+    listeners::{Fields, Place},
+    marks::{self, Mark},
+    members::host_ip,
+    observe::{Observed, Site, publishes},
+    settings::{Kind, Settings, unsupported_class},
+    steps::{Job, Parent, Step, Subnet},
+};
+use crate::{config::CloudConfig, instances::server_id_of, options::Options, reason};
+
+const WAIT: Duration = Duration::from_secs(2);
+
+/// What older Services of the group have taken for themselves in this plan.
+#[derive(Default)]
+pub struct Group {
+    /// The UID of the Service, by listener ID.
+    pub claimed_listeners: BTreeMap<String, String>,
+    pub claimed_ports: BTreeSet<(String, Protocol, u16)>,
+    /// IDs of the balancers that are being given an EIP.
+    pub claimed_eip_ports: BTreeSet<String>,
+}
+
+/// The planning of one Service.
+pub struct Planner<'a, 'p> {
+    pub config: &'a CloudConfig,
+    pub options: &'a Options,
+    pub observed: &'a Observed,
+    pub input: &'a BalancerInput,
+    pub demand: &'a Demand,
+    pub service: &'a Service,
+    pub mark: Mark<'a>,
+    /// See [`marks::balancer_names`].
+    pub names: Vec<String>,
+    pub group: &'p mut Group,
+    pub outcome: Outcome,
+    /// Whether the cloud is still at work on something.
+    pub waiting: bool,
+    proposals: &'p mut Proposals,
+    jobs: Vec<Job>,
+}
+
+pub fn plan(
+    config: &CloudConfig,
+    options: &Options,
+    observed: &Observed,
+    input: &BalancerInput,
+    proposals: &mut Proposals,
+) -> BalancerPlan<Job> {
+    let (mut plan, mut group) = (BalancerPlan::default(), Group::default());
+    for demand in &input.demands {
+        let service = &*demand.service;
+        let mut planner = Planner {
+            config,
+            options,
+            observed,
+            input,
+            demand,
+            service,
+            mark: Mark::of(&input.cluster, service),
+            names: marks::balancer_names(&input.cluster, options, service),
+            group: &mut group,
+            outcome: Outcome::default(),
+            waiting: false,
+            proposals,
+            jobs: Vec::new(),
+        };
+        let claims = planner.claims();
+        planner.outcome.found_addresses = claims.all().flat_map(Site::addresses).map(str::to_owned).collect();
+        planner.report_leaks(&claims);
+        let state = if demand.wanted { planner.plan_service(&claims) } else { planner.plan_departure(&claims) };
+        let waits = planner.waiting && planner.jobs.is_empty();
+        let state = if waits { State::Waiting(WAIT) } else { state };
+        plan.writes.append(&mut planner.jobs);
+        plan.outcomes.insert(service.uid.clone(), Outcome { state, ..planner.outcome });
+    }
+    plan
+}
+
+impl<'a> Planner<'a, '_> {
+    pub fn note(&mut self, action: impl AsRef<str>) {
+        self.proposals.note(&self.service.object(), action);
+    }
+
+    #[must_use]
+    pub fn admit(&mut self, effect: Effect, action: impl AsRef<str>) -> bool {
+        self.proposals.admit(&self.service.object(), effect, action)
+    }
+
+    pub fn report(&mut self, reason: &'static str, message: impl AsRef<str>) {
+        self.outcome.findings.push(Finding::new(self.service.object(), reason, message));
+    }
+
+    fn refuse(&mut self, reason: &'static str, message: impl AsRef<str>) -> State {
+        self.report(reason, message);
+        State::Refused
+    }
+
+    /// Adds a job on a balancer, unless that cannot take writes yet.
+    pub fn write(&mut self, place: &Place, steps: Vec<Step>) {
+        let Some(balancer) = place.site.map(|site| &site.balancer).filter(|_| !steps.is_empty()) else { return };
+        if balancer.provisioning_status == "PENDING_CREATE" {
+            self.waiting = true;
+            return;
+        }
+        let parent = Parent { id: balancer.id.clone(), kind: place.kind, vpc_id: balancer.vpc_id.clone() };
+        self.jobs.push(Job { service: self.service.uid.clone(), balancer: Some(parent), steps });
+    }
+
+    /// Adds a job that needs no balancer.
+    pub fn write_alone(&mut self, steps: Vec<Step>) {
+        self.jobs.extend((!steps.is_empty()).then(|| Job { service: self.service.uid.clone(), balancer: None, steps }));
+    }
+
+    fn plan_service(&mut self, claims: &Claims<'a>) -> State {
+        if let Some(class) = unsupported_class(self.service).filter(|_| claims.owned.is_empty()) {
+            let message =
+                format!("class {class} is not supported; set annotation {} to shared or dedicated", CLASS.key());
+            return self.refuse(general::UNSUPPORTED_ANNOTATION, message);
+        }
+        if self.service.ip_families == [IpFamily::IPv6] {
+            return self.refuse(general::INVALID_SERVICE, "only IPv4 is served; add IPv4 to the Service's ipFamilies");
+        }
+        let settings = self.valid_settings(claims);
+        self.report_what_has_no_effect(claims);
+
+        let home = claims.named.or(claims.owned.first().copied());
+        let (state, complete) = match (&settings, home) {
+            (Some(settings), Some(home)) => self.plan_home(home, claims, Some(settings)),
+            (Some(settings), None) => (self.plan_new_balancer(settings), false),
+            // Whatever carries the traffic now goes on doing so.
+            (None, _) => match claims.all().min_by_key(|site| !site.is_published_by(self.service)) {
+                Some(site) => return self.plan_home(site, claims, None).0,
+                None => return State::Refused,
+            },
+        };
+
+        for site in claims.all().filter(|site| home.is_none_or(|home| home.id() != site.id())) {
+            let owned = claims.owns(site);
+            let effect = if site.is_published_by(self.service) { Effect::Readdress } else { Effect::Remove };
+            // The way out is proposed at once, but taken only when the new home serves every port.
+            let jobs = self.jobs.len();
+            self.leave(site, owned, effect);
+            if !complete {
+                self.jobs.truncate(jobs);
+                self.plan_listeners(&Place::at(site, owned), None);
+            }
+        }
+        state
+    }
+
+    fn valid_settings(&mut self, claims: &Claims) -> Option<Settings> {
+        let fault = match (Settings::read(self.service, self.options), ID.id_on(self.service)) {
+            (Err(faults), _) => faults.join("; "),
+            (Ok(_), Some(id)) if claims.named.is_none() => {
+                format!("annotation {} names load balancer {id}, which is not in the project", ID.key())
+            }
+            (Ok(settings), _) => return Some(settings),
+        };
+        let message = format!("{}; until that is corrected, only existing pools' members change", clip(&fault, 800));
+        self.report(general::INVALID_ANNOTATION, message);
+        None
+    }
+
+    /// Returns the state, and whether every port is served at the address that is meant to stay.
+    fn plan_home(&mut self, site: &'a Site, claims: &Claims<'a>, settings: Option<&Settings>) -> (State, bool) {
+        let place = Place::at(site, claims.owns(site));
+        match site.balancer.provisioning_status.as_str() {
+            "ERROR" => {
+                let message =
+                    format!("load balancer {} is in state ERROR; repair it, or delete it to get a new one", site.id());
+                return (self.refuse(reason::BALANCER_UNUSABLE, message), false);
+            }
+            "PENDING_DELETE" => return (State::Waiting(WAIT), false),
+            _ => {}
+        }
+        if let Some(kind) = settings.and_then(|settings| settings.kind).filter(|kind| *kind != place.kind) {
+            let message = format!(
+                "annotation {} is {}, but load balancer {} is {} and is not rebuilt; correct it, or make a new Service",
+                CLASS.key(),
+                kind.name(),
+                site.id(),
+                place.kind.name()
+            );
+            self.report(general::INVALID_ANNOTATION, message);
+        }
+        if place.owned {
+            let step = self.mark_balancer(site);
+            self.write(&place, step.into_iter().collect());
+        } else {
+            self.disown(site);
+        }
+        let settled = settings.is_some_and(|settings| self.plan_eip(&place, site, settings.eip.as_ref()));
+        if settled {
+            self.plan_spare_eips(claims, Effect::Readdress);
+        }
+        let working = self.plan_listeners(&place, settings);
+        self.report_pool();
+
+        let address = site.address().parse::<Ipv4Addr>().ok();
+        let state = match address.filter(|_| working > 0 && (settled || publishes(self.service, site.address()))) {
+            Some(address) => State::Serving(vec![Ingress::ip(address, IpMode::Vip)]),
+            None => State::Changing,
+        };
+        let ports = self.service.ports.iter().filter(|port| port.protocol != Protocol::Sctp).count();
+        (state, settled && working > 0 && working == ports)
+    }
+
+    pub fn mark_balancer(&mut self, site: &Site) -> Option<Step> {
+        let description = &site.balancer.description;
+        let mark = Mark { keep_eip: self.keep_to_record(description), ..self.mark };
+        (Mark::read(description) != Some(mark)).then(|| {
+            let keep = if mark.keep_eip { ", with an EIP that outlives it" } else { "" };
+            self.note(format!("mark load balancer {} as this Service's{keep}", site.id()));
+            Step::DescribeBalancer(mark.put_on(description))
+        })
+    }
+
+    /// Naming a balancer by its ID makes it the user's, even one that was built for the Service.
+    pub fn disown(&mut self, site: &Site) -> bool {
+        let marked = self.mark.is_on(&site.balancer.description);
+        if marked {
+            self.note(format!("remove the Service's mark from load balancer {}", site.id()));
+            let description = marks::unmarked(&site.balancer.description);
+            self.write(&Place::at(site, false), vec![Step::DescribeBalancer(description)]);
+        }
+        marked
+    }
+
+    fn plan_new_balancer(&mut self, settings: &Settings) -> State {
+        if let Some(site) = self.contested() {
+            let message = format!(
+                "load balancer {} has this Service's name and address, but another cluster's mark; if this cluster \
+                 replaces that one, delete the word that begins with cloudseed: from the balancer's description",
+                site.id()
+            );
+            return self.refuse(general::BALANCER_NOT_OURS, message);
+        }
+        let missing =
+            |annotation: annotations::Annotation, what| format!("set annotation {} to {what}", annotation.key());
+        let Some(kind) = settings.kind else {
+            return self.refuse(general::INVALID_ANNOTATION, missing(CLASS, "shared or dedicated"));
+        };
+        if kind == Kind::Dedicated && settings.zones.is_empty() {
+            return self.refuse(general::INVALID_ANNOTATION, missing(ZONES, "the dedicated balancer's zones"));
+        }
+        let Some(subnet) = self.subnet(settings) else {
+            return self.refuse(general::INVALID_ANNOTATION, missing(SUBNET_ID, "a subnet, as no Node has one yet"));
+        };
+        if self.service.ports.iter().all(|port| port.protocol == Protocol::Sctp) {
+            return State::Refused;
+        }
+        let supply = self.eip_supply(settings.eip.as_ref(), None);
+        if matches!(supply, Supply::Stalled) {
+            return State::Refused;
+        }
+
+        let proper = self.names.first().cloned().unwrap_or_default();
+        let taken = self.observed.names_taken.contains(&proper);
+        let name = if taken { marks::distinct_name(&proper, self.service) } else { proper };
+        if !self.admit(Effect::Provision, format!("create {} load balancer {name}", kind.name())) {
+            return State::Changing;
+        }
+        let eip = self.admit_eip(supply);
+        // A shared balancer cannot be created with an EIP, and gets it in a later round.
+        let (eip, create_eip) = eip.filter(|_| kind == Kind::Dedicated).unzip();
+        let mut steps: Vec<Step> = create_eip.flatten().into_iter().collect();
+        steps.push(Step::CreateBalancer { kind, fields: self.new_balancer(kind, name, settings).into(), subnet, eip });
+        self.write_alone(steps);
+        let takes_any_ip = kind == Kind::Dedicated && settings.cross_vpc;
+        self.plan_listeners(&Place { site: None, kind, owned: true, takes_any_ip }, Some(settings));
+        self.report_pool();
+        State::Changing
+    }
+
+    fn subnet(&self, settings: &Settings) -> Option<Subnet> {
+        let named = settings.subnet_id.as_ref().or(self.config.subnet_id.as_ref());
+        named.cloned().map(Subnet::Id).or_else(|| {
+            let mut nodes = self.input.nodes.members.iter();
+            nodes.find_map(|node| Some(Subnet::Of { address: host_ip(node)?, server_id: Some(server_id_of(node)?) }))
+        })
+    }
+
+    fn new_balancer(&self, kind: Kind, name: String, settings: &Settings) -> Fields {
+        let mark = Mark { keep_eip: self.keep_to_record(""), ..self.mark };
+        let mut fields = Fields::default();
+        fields.set("name", name);
+        fields.set("description", mark.put_on(&marks::balancer_description(&self.input.cluster, self.service)));
+        fields.set("provider", "vlb");
+        if kind == Kind::Dedicated {
+            fields.set("availability_zone_list", settings.zones.clone());
+            fields.set_some("l4_flavor_id", settings.l4_flavor.clone());
+            fields.set_some("l7_flavor_id", settings.l7_flavor.clone());
+            fields.change("ip_target_enable", false, settings.cross_vpc);
+        }
+        fields
+    }
+
+    fn report_what_has_no_effect(&mut self, claims: &Claims) {
+        let service = self.service;
+        let is_known = |name: &str| annotations::ALL.iter().any(|annotation| annotation.name == name);
+        let is_unknown = |key: &&String| key.strip_prefix(annotations::PREFIX).is_some_and(|name| !is_known(name));
+        let unknown: Vec<_> = service.annotations.keys().filter(is_unknown).collect();
+        if !unknown.is_empty() {
+            let message = format!("these annotations have no effect; check their spelling: {}", some_of(unknown, 6));
+            self.report(general::UNSUPPORTED_ANNOTATION, message);
+        }
+        if service.ports.iter().any(|port| port.protocol == Protocol::Sctp) {
+            self.report(general::INVALID_SERVICE, "SCTP ports get no listener; use TCP or UDP");
+        }
+        if !service.source_ranges.is_empty() {
+            let message = "loadBalancerSourceRanges is not enforced by the balancer; use its access control list";
+            self.report(reason::UNSUPPORTED_FIELD, message);
+        }
+        let has_address = |ip: &str| claims.all().flat_map(Site::addresses).any(|address| address == ip);
+        if service.load_balancer_ip.as_deref().is_some_and(|ip| !has_address(ip)) {
+            let message = format!("loadBalancerIP has no effect; use annotation {}", annotations::EIP_ID.key());
+            self.report(reason::UNSUPPORTED_FIELD, message);
+        }
+    }
+}

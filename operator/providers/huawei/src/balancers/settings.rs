@@ -1,0 +1,363 @@
+//! What a Service asks for: its annotations over the ConfigMap's defaults, checked before anything is sent.
+
+use std::{fmt::Display, ops::RangeInclusive};
+
+use cloudseed_core::{
+    model::{Port, Protocol, Service},
+    text::{clip, go_bool},
+};
+use serde_json::Value;
+
+use super::annotations::*;
+use crate::{
+    options::{Fields, Options, fields_of, parse_fields},
+    wire::Balancer,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Shared,
+    Dedicated,
+}
+
+impl Kind {
+    pub fn of(balancer: &Balancer) -> Self {
+        if balancer.guaranteed { Self::Dedicated } else { Self::Shared }
+    }
+
+    pub fn pick<T>(self, shared: T, dedicated: T) -> T {
+        if self == Self::Shared { shared } else { dedicated }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.pick("shared", "dedicated")
+    }
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub kind: Option<Kind>,
+    pub subnet_id: Option<String>,
+    pub zones: Vec<String>,
+    pub l4_flavor: Option<String>,
+    pub l7_flavor: Option<String>,
+    pub cross_vpc: bool,
+    pub eip: Option<EipWish>,
+    pub algorithm: Option<&'static str>,
+    /// None if nothing is said, and `Some(None)` for off.
+    pub affinity: Option<Option<Affinity>>,
+    pub health_check: Option<HealthCheck>,
+    pub certificate: Option<String>,
+    pub forwarded_host: bool,
+    pub client_ip: bool,
+    pub idle_timeout: Option<i64>,
+    pub request_timeout: Option<i64>,
+    pub response_timeout: Option<i64>,
+}
+
+#[derive(Debug)]
+pub enum EipWish {
+    Existing(String),
+    New { line: String, bandwidth: Bandwidth },
+}
+
+#[derive(Debug)]
+pub enum Bandwidth {
+    Own { size: i64, charge_mode: &'static str },
+    Shared(String),
+}
+
+#[derive(Debug)]
+pub struct Affinity {
+    pub kind: Option<&'static str>,
+    pub cookie_name: Option<String>,
+    pub minutes: Option<i64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct HealthCheck {
+    pub delay: i64,
+    pub timeout: i64,
+    pub max_retries: i64,
+}
+
+impl Settings {
+    /// The error lists every fault.
+    pub fn read(service: &Service, options: &Options) -> Result<Self, Vec<String>> {
+        let mut reader = Reader { service, options, faults: options.unreadable.iter().cloned().collect() };
+        let certificate = reader.id(CERTIFICATE);
+        let forwarded_host = reader.flag(FORWARDED_HOST);
+        let http = certificate.is_some() || forwarded_host;
+        let has_layer_4 = service.ports.iter().any(|port| !http || port.protocol == Protocol::Udp);
+        let kind = reader.choice(CLASS, &["shared", "dedicated"]);
+        let zones = reader.text(ZONES).unwrap_or_default().to_lowercase();
+        // Its value is read where it is used, also when the rest is faulty.
+        reader.flag(KEEP_EIP);
+        reader.id(ID);
+        let settings = Self {
+            kind: kind.map(|kind| if kind == "shared" { Kind::Shared } else { Kind::Dedicated }),
+            subnet_id: reader.id(SUBNET_ID),
+            zones: zones.split([';', ',']).map(str::trim).filter(|zone| !zone.is_empty()).map(Into::into).collect(),
+            l4_flavor: reader.text(L4_FLAVOR),
+            l7_flavor: reader.text(L7_FLAVOR),
+            cross_vpc: reader.flag(CROSS_VPC),
+            eip: reader.id(EIP_ID).map(EipWish::Existing).or_else(|| reader.new_eip()),
+            algorithm: reader.choice(ALGORITHM, &["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"]),
+            affinity: reader.switch(AFFINITY_FLAG, true).map(|on| on.then(|| reader.affinity(has_layer_4))),
+            health_check: reader.health_check(),
+            certificate,
+            forwarded_host,
+            client_ip: reader.flag(CLIENT_IP),
+            idle_timeout: reader.seconds(IDLE_TIMEOUT, if has_layer_4 { 10..=4000 } else { 1..=4000 }),
+            request_timeout: reader.seconds(REQUEST_TIMEOUT, 1..=300),
+            response_timeout: reader.seconds(RESPONSE_TIMEOUT, 1..=300),
+        };
+        if reader.faults.is_empty() { Ok(settings) } else { Err(reader.faults) }
+    }
+
+    /// The protocol of a port's listener. The cloud spells TLS differently for the two kinds.
+    pub fn protocol(&self, port: &Port, kind: Kind) -> &'static str {
+        match port.protocol {
+            Protocol::Tcp if self.certificate.is_some() => kind.pick("TERMINATED_HTTPS", "HTTPS"),
+            Protocol::Tcp if self.forwarded_host => "HTTP",
+            other => other.as_str(),
+        }
+    }
+}
+
+/// What is wrong with the ConfigMap's defaults, for any Service that does not override them.
+pub fn faults_of_defaults(options: &Options) -> Vec<String> {
+    Settings::read(&Service::default(), options).err().unwrap_or_default()
+}
+
+/// `keep-eip`, or None if it cannot be read.
+pub fn keeps_eip(service: &Service, options: &Options) -> Option<bool> {
+    let mut reader = Reader { service, options, faults: Vec::new() };
+    let keep = reader.flag(KEEP_EIP);
+    (reader.faults.is_empty() && (options.unreadable.is_none() || KEEP_EIP.on(service).is_some())).then_some(keep)
+}
+
+/// The ID of the shared bandwidth that new EIPs are to join.
+pub fn shared_bandwidth(service: &Service, options: &Options) -> Option<String> {
+    match (Reader { service, options, faults: Vec::new() }).new_eip()? {
+        EipWish::New { bandwidth: Bandwidth::Shared(id), .. } => Some(id),
+        _ => None,
+    }
+}
+
+/// The Service's class, if it is one of the stock CCM's that has no place here.
+pub fn unsupported_class(service: &Service) -> Option<&str> {
+    CLASS.on(service).filter(|class| ["elasticity", "dnat"].contains(class))
+}
+
+struct Reader<'a> {
+    service: &'a Service,
+    options: &'a Options,
+    faults: Vec<String>,
+}
+
+impl Reader<'_> {
+    fn fault<T>(&mut self, annotation: Annotation, what: impl Display) -> Option<T> {
+        let source = match annotation.on(self.service) {
+            Some(_) => format!("annotation {}", annotation.key()),
+            None => format!("{} in the ConfigMap loadbalancer-config", annotation.name),
+        };
+        self.faults.push(format!("{source} {what}"));
+        None
+    }
+
+    fn expected<T>(&mut self, annotation: Annotation, text: &str, expected: impl Display) -> Option<T> {
+        self.fault(annotation, format!("is {:?}, but must be {expected}", clip(text, 60)))
+    }
+
+    fn default(&self, annotation: Annotation) -> Option<&Value> {
+        self.options.defaults.get(annotation.name).filter(|_| annotation.in_config_map)
+    }
+
+    fn default_text(&self, annotation: Annotation) -> Option<String> {
+        let value = self.default(annotation)?;
+        Some(value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned()))
+    }
+
+    /// An empty annotation cancels the default.
+    fn text(&self, annotation: Annotation) -> Option<String> {
+        let text = annotation.on(self.service).map(str::to_owned).or_else(|| self.default_text(annotation));
+        text.filter(|text| !text.is_empty())
+    }
+
+    /// For a boolean or a number, an empty annotation leaves the default in force.
+    fn scalar(&self, annotation: Annotation) -> Option<String> {
+        self.text(annotation).or_else(|| self.default_text(annotation))
+    }
+
+    fn id(&mut self, annotation: Annotation) -> Option<String> {
+        let id = annotation.id_on(self.service)?;
+        if is_id(&id) { Some(id) } else { self.expected(annotation, &id, "an ID") }
+    }
+
+    /// The stock CCM ignores every spelling but `true` and `false`, so another counts only where both readings agree.
+    fn flag(&mut self, annotation: Annotation) -> bool {
+        let Some(text) = self.scalar(annotation) else { return false };
+        let default = self.default(annotation).and_then(Value::as_bool).unwrap_or_default();
+        let value = text.parse().ok().or(go_bool(&text).filter(|meant| *meant == default));
+        value.or_else(|| self.expected(annotation, &text, "true or false, in lower case")).unwrap_or_default()
+    }
+
+    /// `on` or `off`. The stock CCM reads any other word as `otherwise`, so one that means the opposite is ambiguous.
+    fn switch(&mut self, annotation: Annotation, otherwise: bool) -> Option<bool> {
+        let Some(text) = self.text(annotation) else { return annotation.on(self.service).map(|_| !otherwise) };
+        let synonyms = if otherwise { ["on", "true", "yes"] } else { ["off", "false", "no"] };
+        match text.as_str() {
+            "on" => Some(true),
+            "off" => Some(false),
+            other if synonyms.contains(&&*other.to_lowercase()) => Some(otherwise),
+            other => self.expected(annotation, other, "on or off, in lower case"),
+        }
+    }
+
+    fn choice(&mut self, annotation: Annotation, choices: &[&'static str]) -> Option<&'static str> {
+        let text = self.text(annotation)?;
+        choose(&text, choices).or_else(|| self.expected(annotation, &text, choices.join(" or ")))
+    }
+
+    fn seconds(&mut self, annotation: Annotation, range: RangeInclusive<i64>) -> Option<i64> {
+        let text = self.scalar(annotation)?;
+        match text.parse() {
+            Ok(0) => None,
+            Ok(seconds) if range.contains(&seconds) => Some(seconds),
+            _ => self.expected(annotation, &text, format!("0 or {} to {} seconds", range.start(), range.end())),
+        }
+    }
+
+    /// The annotation's own fields.
+    fn object(&mut self, annotation: Annotation) -> Fields {
+        let parsed = parse_fields(annotation.on(self.service).unwrap_or_default());
+        parsed.map_err(|cause| self.fault::<()>(annotation, format!("is {cause}"))).unwrap_or_default()
+    }
+
+    fn default_object(&mut self, annotation: Annotation) -> Fields {
+        let Some(default) = self.default(annotation) else { return Fields::new() };
+        fields_of(default).or_else(|| self.fault(annotation, "has a default that is not an object")).unwrap_or_default()
+    }
+
+    /// One field of a JSON option. An empty text is as good as none.
+    fn field<T>(
+        &mut self,
+        (annotation, fields): (Annotation, &Fields),
+        name: &str,
+        expected: impl Display,
+        read: impl FnOnce(&Value) -> Option<T>,
+    ) -> Option<T> {
+        let value = fields.get(name).filter(|value| *value != "")?;
+        let shown = clip(&value.to_string(), 60);
+        read(value).or_else(|| self.fault(annotation, format!("has {name} {shown}, which must be {expected}")))
+    }
+
+    fn number_field(&mut self, option: (Annotation, &Fields), name: &str, most: i64) -> Option<i64> {
+        let read = |value: &Value| value.as_i64().filter(|number| (1..=most).contains(number));
+        self.field(option, name, format!("a number from 1 to {most}"), read)
+    }
+
+    fn choice_field(
+        &mut self,
+        option: (Annotation, &Fields),
+        name: &str,
+        choices: &[&'static str],
+    ) -> Option<&'static str> {
+        self.field(option, name, choices.join(" or "), |value| choose(value.as_str()?, choices))
+    }
+
+    fn text_field(&mut self, option: (Annotation, &Fields), name: &str) -> Option<String> {
+        self.field(option, name, "a text", |value| value.as_str().map(|text| text.trim().to_owned()))
+    }
+
+    fn new_eip(&mut self) -> Option<EipWish> {
+        self.text(EIP_OPTION)?;
+        let before = self.faults.len();
+        let option = (EIP_OPTION, &self.object(EIP_OPTION));
+        let line = self.text_field(option, "ip_type");
+        let whole = self.choice_field(option, "share_type", &["PER", "WHOLE"]) == Some("WHOLE");
+        let bandwidth = match self.text_field(option, "share_id") {
+            Some(id) => Some(Bandwidth::Shared(id)),
+            None if whole => None,
+            None => {
+                let charge_mode = self.choice_field(option, "charge_mode", &["traffic", "bandwidth"]);
+                let size = self.number_field(option, "bandwidth_size", 2000);
+                size.map(|size| Bandwidth::Own { size, charge_mode: charge_mode.unwrap_or("traffic") })
+            }
+        };
+        match (line, bandwidth) {
+            _ if self.faults.len() > before => None,
+            (Some(line), Some(bandwidth)) => Some(EipWish::New { line: line.to_lowercase(), bandwidth }),
+            (None, _) => self.fault(EIP_OPTION, "has no ip_type, such as 5_bgp"),
+            (_, None) => self.fault(EIP_OPTION, if whole { "has no share_id" } else { "has no bandwidth_size" }),
+        }
+    }
+
+    fn affinity(&mut self, has_layer_4: bool) -> Affinity {
+        let mut fields = self.default_object(AFFINITY_OPTION);
+        fields.extend(self.object(AFFINITY_OPTION));
+        let option = (AFFINITY_OPTION, &fields);
+        let kind = self.choice_field(option, "type", &["SOURCE_IP", "HTTP_COOKIE", "APP_COOKIE"]);
+        let cookie_name = match kind {
+            Some("APP_COOKIE") => self
+                .text_field(option, "cookie_name")
+                .or_else(|| self.fault(AFFINITY_OPTION, "has type APP_COOKIE but no cookie_name")),
+            _ => None,
+        };
+        let minutes = self.number_field(option, "persistence_timeout", if has_layer_4 { 60 } else { 1440 });
+        Affinity { kind, cookie_name, minutes }
+    }
+
+    fn health_check(&mut self) -> Option<HealthCheck> {
+        let mut fields = self.default_object(HEALTH_OPTION);
+        // The flag can turn the check on over the ConfigMap's `enable`, and only the annotation's can turn it off again.
+        if self.switch(HEALTH_FLAG, false).unwrap_or(true) {
+            fields.insert("enable".to_owned(), true.into());
+        }
+        fields.extend(self.object(HEALTH_OPTION));
+        let option = (HEALTH_OPTION, &fields);
+        self.field(option, "enable", "true or false", Value::as_bool).unwrap_or_default().then(|| HealthCheck {
+            delay: self.number_field(option, "delay", 50).unwrap_or(5),
+            timeout: self.number_field(option, "timeout", 50).unwrap_or(3),
+            max_retries: self.number_field(option, "max_retries", 10).unwrap_or(3),
+        })
+    }
+}
+
+fn choose(text: &str, choices: &[&'static str]) -> Option<&'static str> {
+    choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text.trim()))
+}
+
+pub fn is_id(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const TEXT: &str =
+        r#"(?s).{0,12}|-?[0-9]{1,22}|\{"(delay|type|enable|ip_type|share_id)": ?("?[0-9a-z.]{0,4}"?|\[\])\}"#;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_is_read_or_blamed_on_its_annotation(index in 0..ALL.len(), text in TEXT, as_default: bool) {
+            let (annotation, mut service, mut options) = (ALL[index], Service::default(), Options::default());
+            service.annotations.insert(AFFINITY_FLAG.key(), "on".into());
+            if as_default {
+                let value = serde_json::from_str(&text).unwrap_or(Value::from(text));
+                options.defaults.insert(annotation.name.into(), value);
+            } else {
+                service.annotations.insert(annotation.key(), text);
+            }
+            for fault in Settings::read(&service, &options).err().unwrap_or_default() {
+                prop_assert!(fault.contains(annotation.name) && !fault.contains(char::is_control), "{}", fault);
+            }
+        }
+    }
+}

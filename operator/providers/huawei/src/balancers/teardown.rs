@@ -1,0 +1,90 @@
+//! Removing what a Service no longer needs.
+
+use cloudseed_core::{finding::reason as general, provider::State, safety::Effect};
+
+use super::{
+    annotations::{CLASS, ID},
+    claims::Claims,
+    listeners::{Place, removal},
+    observe::Site,
+    plan::Planner,
+    settings::{Kind, unsupported_class},
+    steps::Step,
+};
+use crate::reason;
+
+impl<'a> Planner<'a, '_> {
+    /// For a Service that was deleted or changed its type.
+    pub fn plan_departure(&mut self, claims: &Claims<'a>) -> State {
+        if let Some(class) = unsupported_class(self.service)
+            && claims.owned.is_empty()
+            && !self.service.ingress.is_empty()
+        {
+            let message = format!(
+                "what the stock CCM built for class {class} cannot be cleaned up; delete it yourself, then remove \
+                 annotation {}",
+                CLASS.key()
+            );
+            self.report(general::UNSUPPORTED_ANNOTATION, message);
+            return State::Refused;
+        }
+        let mut remains = claims.named.is_some_and(|site| self.disown(site));
+        for site in claims.all() {
+            remains |= self.leave(site, claims.owns(site), Effect::Remove);
+        }
+        remains |= self.plan_spare_eips(claims, Effect::Remove);
+        if remains { State::Changing } else { State::Absent }
+    }
+
+    /// Takes the Service off a balancer, and deletes it if it is the Service's own. Returns whether anything is left.
+    pub fn leave(&mut self, site: &'a Site, owned: bool, effect: Effect) -> bool {
+        let (place, listeners) = (Place::at(site, owned), self.claim_listeners(site, owned));
+        if site.balancer.provisioning_status == "PENDING_DELETE" {
+            self.waiting = true;
+            return true;
+        }
+        if owned && site.balancer.deletion_protection_enable {
+            let message = format!("load balancer {} is protected against deletion; turn that off", site.id());
+            self.report(reason::BALANCER_IN_USE, message);
+            return true;
+        }
+        if owned && listeners.len() == site.listeners.len() {
+            self.delete_balancer(&place, site, effect);
+            return true;
+        }
+        for listener in &listeners {
+            self.remove_listener(&place, site, listener, effect);
+        }
+        if owned {
+            let message = format!(
+                "load balancer {0} is not deleted while other Services have listeners on it; move them, or set \
+                 annotation {1}={0} on this Service to leave it to them",
+                site.id(),
+                ID.key()
+            );
+            self.report(reason::BALANCER_IN_USE, message);
+        }
+        owned || !listeners.is_empty()
+    }
+
+    fn delete_balancer(&mut self, place: &Place, site: &Site, effect: Effect) {
+        let admitted = self.admit(effect, format!("delete load balancer {} ({})", site.id(), site.balancer.name));
+        let mut steps = Vec::new();
+        // Deleting a dedicated balancer unbinds its EIP.
+        let unbound_first = site.eip.as_ref().filter(|_| place.kind == Kind::Shared);
+        if !self.mark.is_on(&site.balancer.description) && (unbound_first.is_some() || self.demand.wanted) {
+            // The published address, which proves whose it is, is about to go.
+            steps.extend(self.mark_balancer(site));
+        }
+        steps.extend(site.eip.as_ref().and_then(|eip| self.prepare_to_unbind(site, eip, effect)));
+        steps.extend(site.listeners.iter().flat_map(|listener| removal(site, listener)));
+        let unused =
+            site.backends.iter().filter(|(id, _)| site.listeners.iter().all(|one| one.default_pool_id != **id));
+        steps.extend(unused.map(|(_, backend)| Step::delete_pool(backend)));
+        steps.extend(unbound_first.map(|eip| Step::UnbindEip(eip.id.clone())));
+        steps.push(Step::DeleteBalancer);
+        if admitted {
+            self.write(place, steps);
+        }
+    }
+}

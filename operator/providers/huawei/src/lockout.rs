@@ -1,0 +1,128 @@
+//! Keeps refused credentials from locking their access key.
+//!
+//! The sixth failure in a row locks a key for five minutes, for every program that uses it.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use cloudseed_core::provider::{CloudError, ErrorClass};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const TOLERATED_FAILURES: usize = 5;
+/// All requests in flight may fail together, so there are fewer of them than the cloud tolerates.
+const IN_FLIGHT: u32 = 4;
+const FIRST_PAUSES: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(60), Duration::from_secs(300)];
+const LONGEST_PAUSE: Duration = Duration::from_secs(900);
+
+/// A gate outlives its providers while it remembers a refusal, so that a restarted session does not start afresh.
+#[derive(Default)]
+pub struct Gates(Mutex<HashMap<String, Arc<Gate>>>);
+
+impl Gates {
+    pub fn get(&self, credentials: &str) -> Arc<Gate> {
+        let (mut gates, now) = (self.0.lock(), Instant::now());
+        gates.retain(|_, gate| {
+            Arc::strong_count(gate) > 1
+                || matches!(&*gate.standing.lock(), Standing::Refused(refusal) if now < refusal.until + LONGEST_PAUSE)
+        });
+        let new = || Arc::new(Gate { slots: Semaphore::new(IN_FLIGHT as usize), standing: Mutex::default() });
+        gates.entry(credentials.to_owned()).or_insert_with(new).clone()
+    }
+}
+
+pub struct Gate {
+    slots: Semaphore,
+    standing: Mutex<Standing>,
+}
+
+#[derive(Default)]
+enum Standing {
+    #[default]
+    Untried,
+    Accepted,
+    Refused(Refusal),
+}
+
+struct Refusal {
+    failures: usize,
+    pauses: usize,
+    until: Instant,
+    error: CloudError,
+}
+
+impl Gate {
+    /// Leave for one request. Until the cloud has accepted the credentials, requests go one at a time.
+    pub async fn enter(&self) -> Result<SemaphorePermit<'_>, CloudError> {
+        let accepted = || matches!(*self.standing.lock(), Standing::Accepted);
+        let slots = self.slots.acquire_many(if accepted() { 1 } else { IN_FLIGHT }).await;
+        let mut slots = slots.map_err(|closed| CloudError::new(ErrorClass::Unavailable, closed.to_string()))?;
+        self.standing.lock().check(Instant::now())?;
+        let one = if accepted() { slots.split(1) } else { None };
+        Ok(one.unwrap_or(slots))
+    }
+
+    pub fn accepted(&self) {
+        *self.standing.lock() = Standing::Accepted;
+    }
+
+    /// Starts a pause, and returns the error that every request gets during it.
+    pub fn refused(&self, error: CloudError) -> CloudError {
+        self.standing.lock().refuse(error, Instant::now())
+    }
+}
+
+impl Standing {
+    fn check(&self, now: Instant) -> Result<(), CloudError> {
+        match self {
+            Self::Refused(Refusal { until, error, .. }) if now < *until => {
+                Err(error.clone().with_retry_after(Some(*until - now)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn refuse(&mut self, mut error: CloudError, now: Instant) -> CloudError {
+        let (failures, pauses) = match self {
+            // Requests that were in flight together share one pause.
+            Self::Refused(last) => (last.failures + 1, last.pauses + usize::from(now >= last.until)),
+            _ => (1, 0),
+        };
+        let pause = FIRST_PAUSES.get(pauses).filter(|_| failures < TOLERATED_FAILURES).unwrap_or(&LONGEST_PAUSE);
+        error.message.push_str(
+            "; check access-key, secret-key, project-id and the operator's clock. These credentials are now tried only \
+             rarely, so that the key is not locked; changed ones are tried at once",
+        );
+        *self = Self::Refused(Refusal { failures, pauses, until: now + *pause, error: error.clone() });
+        error.with_retry_after(Some(*pause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds at which a caller that tries all the time gets through, during half an hour of refusals.
+    fn attempts(first_together: usize) -> Vec<u64> {
+        let (start, mut standing, mut sent) = (Instant::now(), Standing::Accepted, Vec::new());
+        for second in 0..1800 {
+            let now = start + Duration::from_secs(second);
+            if standing.check(now).is_ok() {
+                for _ in 0..if second == 0 { first_together } else { 1 } {
+                    standing.refuse(CloudError::new(ErrorClass::Unauthorized, "no"), now);
+                    sent.push(second);
+                }
+            }
+        }
+        sent
+    }
+
+    #[test]
+    fn refused_credentials_are_tried_ever_more_rarely() {
+        assert_eq!(attempts(1), [0, 10, 70, 370, 1270]);
+        assert_eq!(attempts(IN_FLIGHT as usize), [0, 0, 0, 0, 10, 910]);
+    }
+}

@@ -1,0 +1,98 @@
+//! The `loadbalancer-config` ConfigMap of a user cluster.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub const CONFIG_MAPS: &[(&str, &str)] =
+    &[("huawei-cloud-provider", "loadbalancer-config"), ("kube-system", "loadbalancer-config")];
+
+/// A JSON object as Go reads one: names in any letter case, and null as good as absent.
+pub type Fields = BTreeMap<String, Value>;
+
+pub fn fields_of(value: &Value) -> Option<Fields> {
+    let set = value.as_object()?.iter().filter(|(_, value)| !value.is_null());
+    Some(set.map(|(name, value)| (name.to_lowercase(), value.clone())).collect())
+}
+
+/// The error completes "... is".
+pub fn parse_fields(text: &str) -> Result<Fields, String> {
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(Fields::new()),
+        text => {
+            let value = serde_json::from_str(text).map_err(|error| format!("not valid JSON ({error})"))?;
+            fields_of(&value).ok_or_else(|| "not a JSON object".to_owned())
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `loadBalancerOption`: the defaults of the annotations, and a few settings of its own.
+    pub defaults: Fields,
+    /// Why `loadBalancerOption` cannot be read. That is no reason to stop initialising Nodes.
+    pub unreadable: Option<String>,
+    pub public_networks: Vec<String>,
+    pub internal_networks: Vec<String>,
+}
+
+impl Options {
+    pub fn parse(data: &BTreeMap<String, String>) -> Result<Self, String> {
+        let fault = |key: &str, cause: &str| format!("{key} in the ConfigMap loadbalancer-config is {cause}");
+        let fields =
+            |key: &str| parse_fields(data.get(key).map_or("", |text| text)).map_err(|cause| fault(key, &cause));
+        let networking = fields("networkingOption")?;
+        let names = |name: &str| match networking.get(name) {
+            None => Ok(Vec::new()),
+            Some(list) => serde_json::from_value(list.clone()).map_err(|_| fault(name, "not a list of strings")),
+        };
+        let defaults = fields("loadBalancerOption");
+        Ok(Self {
+            unreadable: defaults.as_ref().err().cloned(),
+            defaults: defaults.unwrap_or_default(),
+            public_networks: names("public-network-name")?,
+            internal_networks: names("internal-network-name")?,
+        })
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.defaults.get(name)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn business_name(&self) -> Option<&str> {
+        self.text("business-name")
+    }
+
+    pub fn serves_unclassed(&self) -> bool {
+        self.text("loadbalancer-class").is_none()
+    }
+
+    pub fn forces_primary_nic(&self) -> bool {
+        self.text("primary-nic").is_some_and(|value| value.trim().eq_ignore_ascii_case("force"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(key: &str, text: &str) -> Result<Options, String> {
+        Options::parse(&[(key.to_owned(), text.to_owned())].into())
+    }
+
+    #[test]
+    fn names_have_any_case_and_null_is_absent() {
+        let text = "\u{feff}{\r\n \"Business-Name\": \"shop\", \"loadbalancer-class\": null\r\n}\r\n";
+        let options = parse("loadBalancerOption", text).unwrap();
+        assert_eq!((options.business_name(), options.serves_unclassed()), (Some("shop"), true));
+    }
+
+    #[test]
+    fn broken_json_is_named_with_its_place() {
+        let options = parse("loadBalancerOption", "{\n\"keep-eip\": true,\n}").unwrap();
+        assert!(options.unreadable.unwrap().contains("trailing comma at line 3"));
+        let error = parse("networkingOption", r#"{"public-network-name": "a"}"#).unwrap_err();
+        assert_eq!(error, "public-network-name in the ConfigMap loadbalancer-config is not a list of strings");
+        assert!(parse("networkingOption", &"[".repeat(100_000)).unwrap_err().contains("recursion limit"));
+    }
+}
