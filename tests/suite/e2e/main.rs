@@ -9,7 +9,6 @@ mod lease;
 mod lifecycle;
 mod logic;
 mod nodes;
-mod nodes;
 mod probes;
 mod replicas;
 mod rollouts;
