@@ -142,6 +142,30 @@ spec:
               provider:
                 description: The cloud. Exactly one field is set.
                 properties:
+                  azure:
+                    description: "Azure: the public, US Government and China clouds."
+                    nullable: true
+                    properties:
+                      configSecretRef:
+                        description: The stock `azure.json`, as JSON or YAML.
+                        properties:
+                          key:
+                            default: config
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - configSecretRef
+                    type: object
                   hetzner:
                     description: Hetzner Cloud, with or without dedicated (Robot) servers.
                     nullable: true
@@ -272,6 +296,30 @@ spec:
                     required:
                     - tokenSecretRef
                     type: object
+                  huawei:
+                    description: Huawei Cloud, with shared and dedicated ELB.
+                    nullable: true
+                    properties:
+                      configSecretRef:
+                        description: The stock CCM's `cloud-config` file, with the region and the access key.
+                        properties:
+                          key:
+                            default: cloud-config
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - configSecretRef
+                    type: object
                   webhook:
                     description: >-
                       A load balancer service that implements the webhook contract. It has no
@@ -300,7 +348,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: exactly one provider must be set
-                  rule: "[has(self.hetzner), has(self.webhook)].exists_one(set, set)"
+                  rule: "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook)].exists_one(set, set)"
               version:
                 description: Pins the version, whatever the cluster's minor and any policy say.
                 nullable: true

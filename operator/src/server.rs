@@ -24,7 +24,8 @@ pub async fn serve(listener: TcpListener, operator: Arc<Operator>) -> std::io::R
 
 async fn metrics(State(operator): State<Arc<Operator>>) -> impl IntoResponse {
     let content_type = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    operator.metrics.encode().map(|text| (content_type, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    let page = operator.metrics.encode(&operator.replicas.me, operator.replicas.is_leader());
+    page.map(|text| (content_type, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn readiness(State(operator): State<Arc<Operator>>) -> (StatusCode, String) {

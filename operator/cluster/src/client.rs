@@ -26,7 +26,7 @@ use rustls::{
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{ApiError, Fault, Kubeconfig, limits};
+use crate::{ApiError, Fault, Kubeconfig, Validity, limits};
 
 /// A silent connection is pinged after this long, and dropped if the ping takes as long again.
 const PING: Duration = Duration::from_secs(8);
@@ -44,6 +44,7 @@ struct Connection {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     base: String,
     token: Option<SecretString>,
+    validity: Option<Validity>,
 }
 
 pub(crate) struct Request<'a> {
@@ -86,6 +87,7 @@ pub(crate) struct Status {
 impl Client {
     /// Connects at the first request.
     pub fn new(kubeconfig: Kubeconfig) -> Result<Self, String> {
+        let validity = kubeconfig.validity();
         let mut roots = RootCertStore::empty();
         if roots.add_parsable_certificates(kubeconfig.authorities).0 == 0 {
             return Err("`certificate-authority-data` holds no usable certificate".to_owned());
@@ -128,7 +130,12 @@ impl Client {
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(connector);
         let base = kubeconfig.server.as_str().trim_end_matches('/').to_owned();
-        Ok(Self(Arc::new(Connection { http, base, token: kubeconfig.token })))
+        Ok(Self(Arc::new(Connection { http, base, token: kubeconfig.token, validity })))
+    }
+
+    /// That of the kubeconfig's credentials.
+    pub fn validity(&self) -> Option<Validity> {
+        self.0.validity
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T, ApiError> {

@@ -46,6 +46,7 @@ enum Command {
     /// Try a config's Secrets, kubeconfig, rights and cloud credentials, and list what is missing
     Check(Box<check::Args>),
     /// Run the operator against the seed cluster that KUBECONFIG names, or the one it runs in
+    #[command(args_override_self = true)]
     Run(Box<run::Args>),
     /// Check a load balancer webhook against the contract. It creates and deletes a few balancers there
     Conformance(Box<conformance::Args>),

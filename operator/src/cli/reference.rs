@@ -25,6 +25,7 @@ pub fn write_all(root: &Path) -> anyhow::Result<()> {
     let mut pages = vec![
         ("docs/logic.md".to_owned(), logic_table()?),
         ("docs/conditions.md".to_owned(), conditions()?),
+        ("docs/metrics.md".to_owned(), crate::metrics::reference()?),
         ("docs/azure-annotations.md".to_owned(), cloudseed_azure::annotation_reference()),
         ("docs/hetzner-annotations.md".to_owned(), cloudseed_hetzner::annotation_reference()),
         ("docs/huawei-annotations.md".to_owned(), cloudseed_huawei::annotation_reference()),
@@ -33,7 +34,10 @@ pub fn write_all(root: &Path) -> anyhow::Result<()> {
         pages.push((format!("docs/{}.md", crd.spec.names.kind.to_lowercase()), fields(&crd)?));
     }
     let pages = pages.into_iter().map(|(path, text)| (path, format!("<!-- {NOTICE} -->\n\n{text}")));
-    let definitions = crds()?.into_iter().map(|(plural, yaml)| (format!("crds/{plural}.yaml"), yaml));
+    // A packaged chart holds only what is in its own directory.
+    let definitions = crds()?.into_iter().flat_map(|(plural, yaml)| {
+        ["crds", "charts/cloudseed/files/crds"].map(|directory| (format!("{directory}/{plural}.yaml"), yaml.clone()))
+    });
     for (path, text) in pages.chain(definitions) {
         let path = root.join(path);
         path.parent().map(std::fs::create_dir_all).transpose()?;

@@ -11,10 +11,19 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::metrics::{Gauge, Metric, Subject, single};
+
+const STEPS: Metric = Metric {
+    name: "cloudseed_rollout_steps",
+    kind: MetricType::Counter,
+    labels: &["policy", "kubernetes", "step"],
+    help: "Steps of rollouts, by their event's reason",
+};
+
 /// One minor of one policy.
 #[derive(Debug)]
 pub struct Row {
-    labels: [(&'static str, String); 2],
+    key: [String; 2],
     phase: Phase,
     stalled: bool,
     updated: u32,
@@ -24,7 +33,7 @@ pub struct Row {
 pub fn rows(policies: &[Policy]) -> Vec<Row> {
     let rollouts = policies.iter().flat_map(|policy| policy.progress.minors.iter().map(move |minor| (policy, minor)));
     let rows = rollouts.map(|(policy, rollout)| Row {
-        labels: [("policy", policy.name.clone()), ("kubernetes", rollout.kubernetes.to_string())],
+        key: [policy.name.clone(), rollout.kubernetes.to_string()],
         phase: rollout.phase,
         stalled: rollout.reason.stalls() || policy.strategy.is_err(),
         updated: rollout.updated,
@@ -35,26 +44,25 @@ pub fn rows(policies: &[Policy]) -> Vec<Row> {
 
 #[derive(Clone, Debug, Default)]
 pub struct RolloutMetrics {
-    steps: Family<[(&'static str, String); 3], Counter>,
+    steps: Family<Vec<(&'static str, String)>, Counter>,
     rows: Arc<Mutex<Vec<Row>>>,
 }
 
 impl RolloutMetrics {
     pub fn registered(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        registry.register(
-            "cloudseed_rollout_steps",
-            "Steps of rollouts, by their event's reason",
-            metrics.steps.clone(),
-        );
+        registry.register(STEPS.name, STEPS.help, metrics.steps.clone());
         registry.register_collector(Box::new(metrics.clone()));
         metrics
     }
 
+    pub fn declared() -> Vec<(&'static [&'static str], Metric)> {
+        Row::declared().into_iter().chain([(&[][..], STEPS)]).collect()
+    }
+
     pub(super) fn count(&self, policy: &str, step: &Step) {
-        let labels =
-            [("policy", policy.to_owned()), ("kubernetes", step.minor.to_string()), ("step", step.kind.to_string())];
-        self.steps.get_or_create_owned(&labels).inc();
+        let values = [policy.to_owned(), step.minor.to_string(), step.kind.to_string()];
+        self.steps.get_or_create_owned(&STEPS.labels.iter().copied().zip(values).collect()).inc();
     }
 
     pub(super) fn show(&self, rows: Vec<Row>) {
@@ -62,33 +70,30 @@ impl RolloutMetrics {
     }
 }
 
-type Gauge = (&'static str, &'static str, fn(&Row) -> u32);
+impl Subject for Row {
+    const KEY: &'static [&'static str] = &["policy", "kubernetes"];
+    const GAUGES: &'static [Gauge<Self>] = &[
+        Gauge::new("cloudseed_rollout_phase", &["phase"], "1 for the minor's phase, and 0 for the others.", |row| {
+            Phase::ALL.map(|phase| (vec![phase.to_string()], f64::from(row.phase == phase))).into()
+        }),
+        Gauge::new("cloudseed_rollout_clusters", &[], "The minor's clusters, less the pinned and suspended.", |row| {
+            single(Some(row.total))
+        }),
+        Gauge::new("cloudseed_rollout_clusters_updated", &[], "Those that run the policy's version.", |row| {
+            single(Some(row.updated))
+        }),
+        Gauge::new("cloudseed_rollout_stalled", &[], "Whether the version cannot run or the spec is invalid.", |row| {
+            single(Some(row.stalled))
+        }),
+    ];
 
-const GAUGES: [Gauge; 3] = [
-    ("cloudseed_rollout_clusters", "The minor's clusters, less the pinned and suspended ones.", |row| row.total),
-    ("cloudseed_rollout_clusters_updated", "Those that run the policy's version.", |row| row.updated),
-    ("cloudseed_rollout_stalled", "Whether the version has no replica or the spec is invalid.", |row| {
-        row.stalled.into()
-    }),
-];
+    fn key(&self) -> Vec<String> {
+        self.key.to_vec()
+    }
+}
 
 impl Collector for RolloutMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let rows = self.rows.lock();
-        for (name, help, read) in GAUGES {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for row in rows.iter() {
-                family.encode_family(&row.labels)?.encode_gauge(&read(row))?;
-            }
-        }
-        let help = "1 for the phase that the minor's rollout is in, and 0 for the others.";
-        let mut family = encoder.encode_descriptor("cloudseed_rollout_phase", help, None, MetricType::Gauge)?;
-        for (row, phase) in rows.iter().flat_map(|row| Phase::ALL.map(|phase| (row, phase))) {
-            let [policy, minor] = row.labels.clone();
-            family
-                .encode_family(&[policy, minor, ("phase", phase.to_string())])?
-                .encode_gauge(&u32::from(row.phase == phase))?;
-        }
-        Ok(())
+        Row::encode(self.rows.lock().iter(), &mut encoder)
     }
 }

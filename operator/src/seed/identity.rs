@@ -41,7 +41,7 @@ impl WorkloadIdentity for AzureIdentity {
         let (request, parameters) = (TokenRequest { spec, ..TokenRequest::default() }, Default::default());
         let accounts = Api::<ServiceAccount>::namespaced(seed.client.clone(), namespace);
         let answer = seed.request(accounts.create_token_request(SERVICE_ACCOUNT, &parameters, &request)).await;
-        answer.map(|answer| answer.status.unwrap_or_default().token.into()).map_err(|error| {
+        answer.map(|answer| answer.status.map(|status| status.token).unwrap_or_default().into()).map_err(|error| {
             let class = match error.fault {
                 Fault::NotFound | Fault::Forbidden => ErrorClass::Unauthorized,
                 _ => ErrorClass::Unavailable,

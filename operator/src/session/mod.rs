@@ -41,7 +41,7 @@ use jiff::Timestamp;
 use ledger::{Author, Ledger, Report};
 use parking_lot::{Mutex, MutexGuard};
 use queue::{Cause, Queue, Trigger};
-pub use snapshot::{Snapshot, Survey, count, survey};
+pub use snapshot::{Snapshot, Survey, Waiting, count, survey};
 use tokio::sync::{Notify, watch};
 
 use crate::{

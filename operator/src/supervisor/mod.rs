@@ -124,6 +124,7 @@ impl Supervisor {
         let config = &duty.config;
         if config.spec.mode == Mode::Suspended || !duty.serves() {
             self.provider = None;
+            self.reporter.set_validity(None);
             self.secrets.forget_unused();
             let resting = self.resting(config);
             return Some(resting);
@@ -137,6 +138,7 @@ impl Supervisor {
             Ok(inputs) => inputs,
             Err(problem) => return Some(problem),
         };
+        self.reporter.set_validity(inputs.api.validity());
         self.provider = Some(inputs.provider.clone());
         let connection = tokio::select! {
             connection = Box::pin(inputs.connect()) => connection,

@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use cloudseed_cluster::{ApiError, Fault};
+use cloudseed_cluster::{ApiError, Fault, Validity};
 use cloudseed_core::{model::Kind, placement::Role, safety::SafetyRecord};
 use cloudseed_crds::{
     APPROVED_PLAN_ANNOTATION, CloudControllerConfig, ConfigStatus, Mode, READY, RESYNC_ANNOTATION, Version,
@@ -22,7 +22,7 @@ use crate::{
     metrics::ClusterSummary,
     operator::Operator,
     problem::{Outlook, Problem, Reason},
-    session::{Connection, Session, Snapshot},
+    session::{Connection, Session},
 };
 
 /// Changes that come together are written together, and a busy cluster costs the seed about one write a second.
@@ -36,11 +36,12 @@ pub struct Reporter {
     duty: watch::Receiver<Duty>,
     /// The answer to our last request, which is newer than the watch for a moment.
     answered: Mutex<Option<Arc<CloudControllerConfig>>>,
+    validity: Mutex<Option<Validity>>,
 }
 
 impl Reporter {
     pub fn new(operator: Arc<Operator>, duty: watch::Receiver<Duty>) -> Self {
-        Self { operator, duty, answered: Mutex::default() }
+        Self { operator, duty, answered: Mutex::default(), validity: Mutex::default() }
     }
 
     fn config(&self) -> Arc<CloudControllerConfig> {
@@ -66,19 +67,21 @@ impl Reporter {
     pub async fn problem(&self, problem: &Problem) {
         if self.speaks() {
             self.last_word(problem).await;
+        } else {
+            self.keep_quiet();
         }
     }
 
     /// Like [`Self::problem`], for a replica that is leaving with nobody to follow it.
     pub async fn last_word(&self, problem: &Problem) {
-        self.summarise(false, None);
+        self.summarise(Err(problem.reason.as_str()), |summary| summary);
         let generation = self.duty.borrow().config.metadata.generation;
         let _logged = self.write(|status| self.set_problem(status, problem, generation)).await;
     }
 
     pub async fn unserved(&self, connection: &Connection, problem: &Problem) {
         if self.speaks() {
-            self.summarise(false, None);
+            self.summarise(Err(problem.reason.as_str()), |summary| summary);
             let generation = self.duty.borrow().config.metadata.generation;
             let edit = |status: &mut ConfigStatus| {
                 status.kubernetes_version = Some(connection.server_version.clone());
@@ -119,15 +122,22 @@ impl Reporter {
         matches!(self.duty.borrow().role, Role::Owner | Role::Caretaker) && !self.operator.replicas.is_cut_off()
     }
 
-    fn summarise(&self, ready: bool, snapshot: Option<Snapshot>) {
+    /// Notes how long the kubeconfig in use is valid, which matters most once the cluster refuses it.
+    pub fn set_validity(&self, validity: Option<Validity>) {
+        *self.validity.lock() = validity;
+    }
+
+    fn summarise(&self, state: Result<&'static str, &'static str>, add: impl FnOnce(ClusterSummary) -> ClusterSummary) {
         let config = self.config();
-        let summary = ClusterSummary {
-            namespace: config.namespace().unwrap_or_default(),
-            name: config.name_any(),
-            ready,
-            snapshot,
-        };
-        self.operator.metrics.set_cluster(&config.uid().unwrap_or_default(), summary);
+        let serves = matches!(self.duty.borrow().role, Role::Owner | Role::Standby);
+        let replica = if serves { self.operator.replicas.me.name.as_str() } else { "" };
+        let summary = ClusterSummary::new(config.clone(), replica, state, *self.validity.lock());
+        self.operator.metrics.set_cluster(&config.uid().unwrap_or_default(), add(summary));
+    }
+
+    /// Another replica speaks for the cluster, in the metrics too.
+    fn keep_quiet(&self) {
+        self.operator.metrics.forget_cluster(&self.config().uid().unwrap_or_default());
     }
 
     fn api(&self, config: &CloudControllerConfig) -> Api<CloudControllerConfig> {
@@ -261,15 +271,20 @@ impl SessionReport<'_> {
     async fn publish(&self) -> Result<(), ApiError> {
         let holds_lease = self.session.fence().is_some_and(|fence| fence.is_open());
         let Some(readiness) = self.session.readiness().filter(|_| holds_lease || self.reporter.speaks()) else {
+            if !self.reporter.speaks() {
+                self.reporter.keep_quiet();
+            }
             return Ok(());
         };
         let snapshot = self.session.snapshot();
-        self.reporter.summarise(readiness.is_ok(), Some(snapshot.clone()));
         let good = match self.config.spec.mode {
             Mode::Active => ("Active", "connected, synced and holding the Lease"),
             _ => ("Shadow", "connected and synced; planning only"),
         };
         let (minor, pinned) = (self.session.connection.minor, self.config.spec.version.is_some());
+        let state = readiness.as_ref().map(|()| good.0).map_err(|problem| problem.reason.as_str());
+        let provider = &self.session.connection.provider;
+        self.reporter.summarise(state, |summary| summary.connected(&snapshot, minor, self.version, provider));
         let source = self.reporter.operator.versions.source(&self.reporter.config(), minor, pinned);
         let edit = |status: &mut ConfigStatus| {
             status.version_source = Some(source.clone());

@@ -72,7 +72,8 @@ async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
     }))
     .await;
     prod.config.wait_served_by("pool-0").await;
-    let complete = |policy: &Value| policy["status"]["minors"][0]["phase"] == "Complete" && policy["status"]["updated"] == 1;
+    let complete =
+        |policy: &Value| policy["status"]["minors"][0]["phase"] == "Complete" && policy["status"]["updated"] == 1;
     seed.wait_for(POLICY, "the rollout to complete", complete).await;
     assert!(!seed.events("ProviderVersionPolicy", "hetzner").await.is_empty());
 
@@ -123,10 +124,14 @@ async fn the_optional_parts_render() {
     let pods: Vec<&Value> = of_kind("Deployment").map(|deployment| &deployment["spec"]["template"]["spec"]).collect();
     assert!(pods[0].text("/containers/0/image").starts_with("cloudseed@sha256:"));
     assert_eq!(pods[1].text("/containers/0/image"), "cloudseed:fix");
-    assert_eq!((pods[1].text("/nodeSelector/pool"), pods[1].text("/volumes/0/configMap/name")), ("system", "ca-bundle"));
+    assert_eq!(
+        (pods[1].text("/nodeSelector/pool"), pods[1].text("/volumes/0/configMap/name")),
+        ("system", "ca-bundle")
+    );
     let args = pods[1]["containers"][0]["args"].as_array().unwrap();
     assert_eq!(pods[1].text("/volumes/1/secret/secretName"), "lb");
-    let token_file = format!("--webhook-token-file=lbaas={}/token", pods[1].text("/containers/0/volumeMounts/1/mountPath"));
+    let token_file =
+        format!("--webhook-token-file=lbaas={}/token", pods[1].text("/containers/0/volumeMounts/1/mountPath"));
     for flag in ["--webhook=lbaas=https://lb.example", "--webhook-namespaces=lbaas=a,team-*", &token_file] {
         assert!(args.contains(&flag.into()), "{flag}");
     }

@@ -3,11 +3,13 @@
 mod admission;
 mod azure;
 mod bad_input;
+mod chart;
 mod cli;
 mod credentials;
 mod lease;
 mod lifecycle;
 mod logic;
+mod monitoring;
 mod nodes;
 mod probes;
 mod replicas;

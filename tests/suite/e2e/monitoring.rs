@@ -16,9 +16,11 @@ fn dashboard_queries() -> Vec<String> {
     let mut queries = Vec::new();
     for name in ["fleet", "cluster"] {
         let text = read(&format!("charts/cloudseed/files/dashboards/{name}.json"));
-        let text = text.replace("$namespace", "cluster-prod").replace("$cluster", "prod").replace("$__rate_interval", "1m");
+        let text =
+            text.replace("$namespace", "cluster-prod").replace("$cluster", "prod").replace("$__rate_interval", "1m");
         let dashboard: Value = serde_json::from_str(&text).unwrap();
-        let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+        let targets =
+            dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
         queries.extend(targets.map(|target| target["expr"].as_str().unwrap().to_owned()));
         for variable in dashboard["templating"]["list"].as_array().unwrap().iter().filter(|v| v["type"] == "query") {
             let call = variable["query"].as_str().unwrap().strip_prefix("label_values(").unwrap();
@@ -70,7 +72,8 @@ async fn prometheus_scrapes_the_operator_and_every_dashboard_query_has_data() {
         .await;
     }
 
-    let of_prod = || async { operator.metrics().await.text.lines().filter(|line| line.contains("cluster-prod")).count() };
+    let of_prod =
+        || async { operator.metrics().await.text.lines().filter(|line| line.contains("cluster-prod")).count() };
     operator.wait_metric("cloudseed_cluster_findings", &[("reason", "InstanceNotFound")], |found| found == 1.0).await;
     assert_eq!(of_prod().await, 17);
     prod.config.set_mode("Suspended").await;
@@ -88,7 +91,10 @@ async fn every_alert_fires_stays_quiet_and_has_a_runbook_entry() {
     let names: Vec<&str> = alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
     assert!(!names.is_empty());
     for name in names {
-        assert!(tests.contains(&format!("name: {name} fires")) && tests.contains(&format!("name: {name} stays quiet")), "{name}");
+        assert!(
+            tests.contains(&format!("name: {name} fires")) && tests.contains(&format!("name: {name} stays quiet")),
+            "{name}"
+        );
         assert!(alerts.contains(&format!("docs/runbook.md#{}\n", name.to_lowercase())), "{name}");
         assert!(runbook.contains(&format!("\n## {name}\n")), "{name}");
     }

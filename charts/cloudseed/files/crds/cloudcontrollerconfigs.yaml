@@ -142,6 +142,30 @@ spec:
               provider:
                 description: The cloud. Exactly one field is set.
                 properties:
+                  azure:
+                    description: "Azure: the public, US Government and China clouds."
+                    nullable: true
+                    properties:
+                      configSecretRef:
+                        description: The stock `azure.json`, as JSON or YAML.
+                        properties:
+                          key:
+                            default: config
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - configSecretRef
+                    type: object
                   hetzner:
                     description: Hetzner Cloud, with or without dedicated (Robot) servers.
                     nullable: true
@@ -272,10 +296,59 @@ spec:
                     required:
                     - tokenSecretRef
                     type: object
+                  huawei:
+                    description: Huawei Cloud, with shared and dedicated ELB.
+                    nullable: true
+                    properties:
+                      configSecretRef:
+                        description: The stock CCM's `cloud-config` file, with the region and the access key.
+                        properties:
+                          key:
+                            default: cloud-config
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - configSecretRef
+                    type: object
+                  webhook:
+                    description: >-
+                      A load balancer service that implements the webhook contract. It has no
+                      machines.
+                    nullable: true
+                    properties:
+                      endpoint:
+                        description: >-
+                          A name that the operator's owner configured with `--webhook NAME=URL`. It is
+                          never a URL.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                      preferredAddressType:
+                        default: InternalIP
+                        description: >-
+                          Which address of a Node becomes its backend. A Node without one of this type is
+                          reached at the other type.
+                        enum:
+                        - InternalIP
+                        - ExternalIP
+                        type: string
+                    required:
+                    - endpoint
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: exactly one provider must be set
-                  rule: "[has(self.hetzner)].exists_one(set, set)"
+                  rule: "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook)].exists_one(set, set)"
               version:
                 description: Pins the version, whatever the cluster's minor and any policy say.
                 nullable: true
@@ -487,6 +560,82 @@ spec:
                   - object
                   type: object
                 type: array
+              preflight:
+                description: >-
+                  The last plan under a version that a rollout was about to bring. A replica of
+                  that version writes it.
+                nullable: true
+                properties:
+                  completedAt:
+                    description: When it did.
+                    format: date-time
+                    type: string
+                  destructive:
+                    description: >-
+                      What it would delete, detach or readdress, and the version in force would not.
+                      At most 20.
+                    items:
+                      properties:
+                        action:
+                          description: What would be done.
+                          type: string
+                        destructive:
+                          description: Whether it deletes or detaches something, or changes an address.
+                          type: boolean
+                        heldBy:
+                          description: "Why it needs approval: `Takeover`, `UnprovenCredentials` or `Orphan`."
+                          nullable: true
+                          type: string
+                        object:
+                          description: As in a finding.
+                          type: string
+                      required:
+                      - action
+                      - destructive
+                      - object
+                      type: object
+                    type: array
+                  destructiveTotal:
+                    description: How many such actions there are, listed or not.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  digest:
+                    description: Names exactly those actions, if there are any.
+                    nullable: true
+                    type: string
+                  error:
+                    description: Why there is no plan.
+                    nullable: true
+                    type: string
+                  request:
+                    description: The rollout's request that it answers.
+                    type: string
+                  version:
+                    description: The version that planned.
+                    properties:
+                      logic:
+                        description: A logic version, such as `v3`.
+                        maxLength: 32
+                        minLength: 1
+                        type: string
+                      release:
+                        description: >-
+                          The pool of replicas, started with `--release`, that serves the cluster. The
+                          main replicas when absent.
+                        nullable: true
+                        pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
+                        type: string
+                    required:
+                    - logic
+                    type: object
+                required:
+                - completedAt
+                - destructive
+                - destructiveTotal
+                - request
+                - version
+                type: object
               replica:
                 description: The replica that serves the cluster.
                 nullable: true
@@ -617,6 +766,29 @@ spec:
                     type: string
                 required:
                 - logic
+                type: object
+              versionSource:
+                description: Why that version.
+                nullable: true
+                properties:
+                  kind:
+                    description: "`Pin`, `Policy`, `Default`, or `Retained` from a policy that no longer covers the cluster."
+                    enum:
+                    - Pin
+                    - Policy
+                    - Retained
+                    - Default
+                    type: string
+                  kubernetes:
+                    description: The minor that it was chosen for.
+                    type: string
+                  policy:
+                    description: The policy that decides.
+                    nullable: true
+                    type: string
+                required:
+                - kind
+                - kubernetes
                 type: object
             type: object
         required:

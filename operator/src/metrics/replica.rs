@@ -1,0 +1,25 @@
+//! The series of this process.
+
+use super::{Gauge, Subject, single};
+
+pub struct ReplicaSummary {
+    pub name: String,
+    pub release: String,
+    pub leads: bool,
+    pub clusters: u32,
+}
+
+impl Subject for ReplicaSummary {
+    const KEY: &'static [&'static str] = &["replica"];
+    const GAUGES: &'static [Gauge<Self>] = &[
+        Gauge::new("cloudseed_replica_info", &["release", "version"], "Always 1.", |replica| {
+            vec![(vec![replica.release.clone(), env!("CARGO_PKG_VERSION").to_owned()], 1.0)]
+        }),
+        Gauge::new("cloudseed_replica_leader", &[], "Whether it acts for the whole fleet.", |r| single(Some(r.leads))),
+        Gauge::new("cloudseed_replica_clusters", &[], "The clusters that it owns.", |r| single(Some(r.clusters))),
+    ];
+
+    fn key(&self) -> Vec<String> {
+        vec![self.name.clone()]
+    }
+}
