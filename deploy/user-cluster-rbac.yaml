@@ -6,7 +6,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: cloudseed
+  name: cloudseed-user-cluster
 rules:
   # Set providerID, labels and taints; delete a Node whose machine is gone.
   - apiGroups: [""]
@@ -37,11 +37,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: cloudseed
+  name: cloudseed-user-cluster
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: cloudseed
+  name: cloudseed-user-cluster
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
@@ -50,7 +50,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: cloudseed
+  name: cloudseed-user-cluster
   namespace: kube-system
 rules:
   # Create the Lease. RBAC cannot limit a create to one name.
@@ -66,12 +66,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: cloudseed
+  name: cloudseed-user-cluster
   namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: cloudseed
+  name: cloudseed-user-cluster
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User

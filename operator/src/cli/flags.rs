@@ -47,7 +47,7 @@ pub struct Scope {
 #[derive(clap::Args)]
 pub struct OutputArgs {
     /// Tables for people, or JSON for scripts
-    #[arg(short, long = "output", value_name = "FORMAT", default_value = "table", ignore_case = true)]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "table", ignore_case = true)]
     pub format: Format,
 }
 
