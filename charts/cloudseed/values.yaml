@@ -35,6 +35,9 @@ endpoints:
   azureAuthority: ""
   huawei: ""
 
+# Let Azure configs log in as the ServiceAccount azure-workload-identity of their own namespace. See docs/azure.md.
+azureWorkloadIdentity: false
+
 # Load balancer services that configs may name as provider.webhook.endpoint. See docs/webhook.md.
 #   - name: lbaas
 #     url: https://lb.example.com:8443

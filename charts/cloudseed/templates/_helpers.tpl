@@ -62,6 +62,9 @@ labels:
 - {{ printf "--%s=%s" (get $flags $key) $url | quote }}
 {{- end }}
 {{- end }}
+{{- if .Values.azureWorkloadIdentity }}
+- --azure-workload-identity
+{{- end }}
 {{- range $webhook := .Values.webhooks }}
 - {{ printf "--webhook=%s=%s" .name .url | quote }}
 - --webhook-token-file={{ .name }}=/etc/cloudseed/webhooks/{{ .name }}/token

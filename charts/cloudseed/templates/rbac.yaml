@@ -36,6 +36,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.azureWorkloadIdentity }}
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [azure-workload-identity]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

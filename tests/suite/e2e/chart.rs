@@ -31,6 +31,16 @@ async fn run_pod(world: &World, deployment: &Value, pod_name: &str) -> Replica {
     world.replica(pod_name).seed_identity(Identity::Token(token)).args(args).start().await
 }
 
+async fn may_create_token(seed: &Cluster, account: &str) -> bool {
+    let review = json!({"spec": {
+        "user": format!("system:serviceaccount:{OPERATOR_NAMESPACE}:cloudseed"),
+        "resourceAttributes": {
+            "verb": "create", "resource": "serviceaccounts", "subresource": "token", "namespace": "any", "name": account,
+        },
+    }});
+    seed.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await["status"]["allowed"] == true
+}
+
 #[tokio::test]
 async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
     let seed = Cluster::private(MINOR).await;
@@ -58,9 +68,16 @@ async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
     values["releases"] = json!([{"name": "0.1.1", "replicas": 1, "image": {"tag": "0.1.1"}}]);
     values["allowedApiServers"] = json!(["127.0.0.1"]);
     values["endpoints"] = json!({"hetzner": world.hetzner.endpoint()});
+    values["azureWorkloadIdentity"] = json!(true);
+    assert!(!may_create_token(seed, "azure-workload-identity").await);
     helm(Some(seed), "upgrade", &values).await.success();
+    eventually("the right to Azure's tokens", || may_create_token(seed, "azure-workload-identity")).await;
+    assert!(!may_create_token(seed, "default").await);
     let pool = seed.list(DEPLOYMENTS).await.into_iter().find(|deployment| deployment.name() != "cloudseed").unwrap();
     assert_eq!(pool.text("/spec/template/spec/containers/0/image"), "cloudseed:0.1.1");
+    assert!(
+        pool["spec"]["template"]["spec"]["containers"][0]["args"].to_string().contains("--azure-workload-identity")
+    );
     run_pod(&world, &pool, "pool-0").await;
     seed.apply_object(&json!({
         "apiVersion": "cloudseed.dev/v1alpha1", "kind": "ProviderVersionPolicy", "metadata": {"name": "hetzner"},
