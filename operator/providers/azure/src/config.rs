@@ -240,6 +240,10 @@ impl File {
         let Value::Object(object) = value else {
             return Err("the file must be a JSON or YAML object; check that it is not base64-encoded twice".into());
         };
+        // YAML takes a JSON comment, or a curly quote, for part of the next key, which would then be passed over.
+        if object.keys().any(|key| key.contains(['"', '“', '”'])) {
+            return Err("a key has a quotation mark in it; remove // and /* comments, and use straight quotes".into());
+        }
         let mut keys = BTreeMap::new();
         for (key, value) in object.into_iter().filter(|(_, v)| !v.is_null() && scalar(v).as_deref() != Some("")) {
             if keys.insert(name(&key), value.clone()).is_some_and(|other| other != value) {

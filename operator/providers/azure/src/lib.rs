@@ -28,7 +28,7 @@ use secrecy::ExposeSecret;
 use crate::{
     account::Account,
     arm::{Arm, Id, Login, Principal, Proof, Subscription, is_local},
-    balancers::SeenNodes,
+    balancers::{SeenNodes, SeenPublicIps},
     config::Config,
 };
 pub use crate::{arm::WorkloadIdentity, balancers::annotation_reference};
@@ -98,7 +98,12 @@ impl Azure {
             let (compute, network) = (subscription(&config.group), subscription(&config.network_group));
             Account::new(Arm { http: self.http.clone(), endpoint, login: Login::new(principal), compute, network })
         });
-        Ok(Arc::new(Cluster { config, account, seen_nodes: SeenNodes::default() }))
+        Ok(Arc::new(Cluster {
+            config,
+            account,
+            seen_nodes: SeenNodes::default(),
+            seen_public_ips: SeenPublicIps::default(),
+        }))
     }
 }
 
@@ -106,6 +111,7 @@ struct Cluster {
     config: Config,
     account: Arc<Account>,
     seen_nodes: SeenNodes,
+    seen_public_ips: SeenPublicIps,
 }
 
 #[async_trait]

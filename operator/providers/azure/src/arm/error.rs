@@ -58,6 +58,11 @@ pub fn of_operation(id: &Id, body: &Value) -> CloudError {
     CloudError::new(class, format!("the operation on {} ended as {status}: {cause}", id.name())).with_code(code)
 }
 
+/// Whether a write failed for something in its body, so that it may pass without that.
+pub fn blames_content(error: &CloudError) -> bool {
+    error.class == ErrorClass::Refused || error.code.eq_ignore_ascii_case("LinkedAuthorizationFailed")
+}
+
 /// Whether it concerns the one thing asked for and will last, so that work on other things should go on.
 pub fn is_local(error: &CloudError) -> bool {
     matches!(error.class, ErrorClass::Forbidden | ErrorClass::Refused)

@@ -88,7 +88,7 @@ impl Arm {
         while let Some(group) = untried.pop() {
             match self.change(call, id, |current| Verdict::edited(current, blank, |body| apply(body, group))).await {
                 Ok(()) => {}
-                Err(error) if error.class == ErrorClass::Refused && group.len() > 1 => {
+                Err(error) if error::blames_content(&error) && group.len() > 1 => {
                     let (older, newer) = group.split_at(group.len() / 2);
                     untried.extend([newer, older]);
                 }

@@ -23,11 +23,11 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use annotations::annotation_reference;
 use async_trait::async_trait;
 use cloudseed_core::{
-    model::{ClusterIdentity, Object, Service},
+    model::{ClusterIdentity, IpFamily, Object, Service},
     provider::{BalancerInput, BalancerPlan, Balancers, Call, CloudError, Failure},
     safety::Proposals,
 };
-pub use observe::SeenNodes;
+pub use observe::{SeenNodes, SeenPublicIps};
 
 use crate::{Cluster, arm::is_local, config::Config, resources::Frontend};
 
@@ -63,10 +63,15 @@ impl Balancers for Cluster {
 
     async fn owners(&self, call: &Call, cluster: &ClusterIdentity) -> Result<Vec<Object>, CloudError> {
         let mut owners = BTreeMap::new();
+        let pools = [IpFamily::IPv4, IpFamily::IPv6].map(|family| names::pool(&cluster.name, family));
         for balancer in self.read_balancers(call, &cluster.name).await?.values().filter(|balancer| balancer.standard) {
+            // Clusters can share a load balancer through `loadBalancerName`. Only the pools tell whose a child is.
+            let rules = balancer.rules.iter().filter(|rule| rule.pool.as_ref().is_some_and(|it| pools.contains(it)));
+            let is_alone = balancer.pools.iter().all(|pool| pools.contains(&pool.name));
             // A frontend that others use keeps the name of its first Service for good.
-            let unused = balancer.frontends.iter().map(|frontend| &frontend.name).filter(|name| !balancer.uses(name));
-            let children = balancer.rules.iter().map(|rule| &rule.name).chain(unused);
+            let frontends = balancer.frontends.iter().map(|frontend| &frontend.name);
+            let unused = frontends.filter(|name| is_alone && !balancer.uses(name));
+            let children = rules.map(|rule| &rule.name).chain(unused);
             for uid in children.filter_map(|child| names::uid_in(child)).collect::<BTreeSet<_>>() {
                 let frontend = balancer.frontends.iter().find(|frontend| names::uid_in(&frontend.name) == Some(uid));
                 let owner = owners

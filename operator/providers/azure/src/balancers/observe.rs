@@ -105,6 +105,11 @@ impl SeenNodes {
     }
 }
 
+/// By Service UID, the public IPs that were made for it. Once its frontend and its annotation are gone, nothing else
+/// leads to one in another resource group.
+#[derive(Default)]
+pub struct SeenPublicIps(Mutex<BTreeMap<String, BTreeSet<Id>>>);
+
 /// The NIC or the uniform instance on which an IP configuration's pools are written.
 pub fn holder_of(configuration: &Id) -> Id {
     configuration.first(if configuration.in_scale_set() { 10 } else { 8 })
@@ -163,6 +168,8 @@ impl Cluster {
         if let Some(id) = &self.config.security_group {
             observed.security_group = self.account.security_groups.get(call, id).await?;
         }
+        let uids: BTreeSet<&String> = input.demands.iter().map(|demand| &demand.service.uid).collect();
+        self.seen_public_ips.0.lock().retain(|uid, _| uids.contains(uid));
         let mut listed = BTreeSet::new();
         for demand in &input.demands {
             if let Err(error) = self.read_for(call, demand, &input.cluster.name, &mut listed, &mut observed).await {
@@ -214,11 +221,14 @@ impl Cluster {
             named.extend(possible_leftovers(service, &self.config, cluster, &collection));
         }
         named.retain(|id| !id.as_str().is_empty());
-        for id in named {
-            if !observed.public_ips.contains_key(&id) {
-                observed.public_ips.extend(self.account.public_ips.get(call, &id).await?.map(|ip| (id, ip)));
+        named.extend(self.seen_public_ips.0.lock().get(&service.uid).into_iter().flatten().cloned());
+        for id in &named {
+            if !observed.public_ips.contains_key(id) {
+                observed.public_ips.extend(self.account.public_ips.get(call, id).await?.map(|ip| (id.clone(), ip)));
             }
         }
+        named.retain(|id| observed.public_ips.contains_key(id) && names.named_public_ip(cluster, id));
+        self.seen_public_ips.0.lock().insert(service.uid.clone(), named.into_iter().collect());
         Ok(())
     }
 
@@ -241,7 +251,8 @@ impl Cluster {
         groups.extend(input.demands.iter().any(|demand| !demand.wanted).then(|| self.config.group.clone()));
         for group in groups {
             let sets = match self.account.scale_sets.list(call, &group.compute("virtualMachineScaleSets")).await {
-                Err(error) if error.class == ErrorClass::Forbidden && self.config.standard_vms => None,
+                // The plan reports a Node's set that is missing here, and Azure keeps a load balancer that one names.
+                Err(error) if is_local(&error) => None,
                 sets => sets?,
             };
             observed.scale_sets.extend(sets.iter().flat_map(|it| it.iter()).map(|(id, set)| (id.clone(), set.clone())));

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     arm::{Name, Provisioning},
     reason::RESOURCE_MISSING,
-    resources::{BalancerEdit, SecurityEdit},
+    resources::{BalancerEdit, PublicIpEdit, SecurityEdit},
 };
 
 const FAMILIES: [IpFamily; 2] = [IpFamily::IPv4, IpFamily::IPv6];
@@ -187,6 +187,16 @@ fn plan_upkeep(scene: Scene, side: Side, jobs: &[(&Job, Progress)], proposals: &
     for (action, edit) in tags.into_iter().chain(repair(balancer.state, &subject, BalancerEdit::Repair)) {
         proposals.note(&job.service.object(), action);
         batch.add(None, vec![Edit::Balancer(side, edit)]);
+    }
+    // One failed public IP makes Azure refuse every write of the load balancer, even if its own Service is refused.
+    for ip in balancer.frontends.iter().filter_map(|frontend| scene.observed.public_ip(frontend)) {
+        let subject = format!("public IP {}", ip.id.name());
+        let Some((action, edit)) = repair(ip.state, &subject, PublicIpEdit::Repair) else { continue };
+        let repairs_it = |job: &Job| job.layout().is_some_and(|layout| layout.uses_public_ip(&ip.id));
+        if !jobs.iter().any(|(job, it)| !it.stopped && repairs_it(job)) {
+            proposals.note(&job.service.object(), action);
+            batch.add(None, vec![Edit::PublicIp(ip.id.clone(), edit)]);
+        }
     }
 }
 

@@ -176,6 +176,13 @@ impl<'a> PoolPlan<'a> {
             let causes = skipped.iter().take(3).map(|(why, nodes)| format!("Node {} {why}", some_of(nodes, 3)));
             report(POOL_MEMBER_SKIPPED, format!("{} passes over {}", self.title(), Vec::from_iter(causes).join("; ")));
         }
+        let sets = joining.iter().filter_map(|node| self.backend(node)?.scale_set.as_ref());
+        let unread = BTreeSet::from_iter(sets.filter(|id| !self.scene.observed.scale_sets.contains_key(*id)));
+        if !unread.is_empty() && self.scene.config.pool_type == PoolType::Nics {
+            let (sets, title) = (some_of(unread.iter().map(|id| id.name()), 3), self.title());
+            let remedy = "let the principal list the scale sets of its resource group";
+            report(POOL_MEMBER_SKIPPED, format!("new instances of scale set {sets} start outside {title}; {remedy}"));
+        }
         // Exclusion never empties a pool: backends that should not be there serve better than none.
         if let Some(first) = leaving.first().filter(|_| pool.members == 0) {
             let by_logic = self.scene.input.nodes.excluded.iter().map(|(node, why)| (&node.name, *why));

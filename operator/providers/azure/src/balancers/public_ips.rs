@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     children::{Kept, building},
     job::{Edit, Front, Job, Layout, Scene, Step},
-    names::Side,
+    names::{self, Side},
     spec::{self, Wish},
 };
 use crate::{
@@ -79,6 +79,7 @@ fn adjust(scene: Scene, job: &Job, layout: &Layout, ip: &PublicIp, jobs: &[Job],
     }
     let mut policy: TagPolicy = scene.config.tags.clone();
     policy.wanted.extend(sharers.iter().rev().flat_map(|sharer| sharer.spec.public_ip_tags.clone()));
+    ip.protect_owners(&mut policy.wanted);
     if ip.services.len() > sharers.len() {
         policy.kept_prefixes.clear();
     } else if !policy.kept_prefixes.is_empty() {
@@ -124,7 +125,11 @@ pub fn release(scene: Scene, job: &Job, jobs: &[Job], kept: &Kept) -> Vec<Step> 
         let stays_attached = frontend.is_some_and(|it| kept.contains(Side::Public, it) && !is_redirected(&it.name));
         let others: Vec<Name> = ip.services.iter().filter(|other| **other != own).cloned().collect();
         let job_of = |service: &Name| jobs.iter().find(|other| other.tag_name() == *service);
-        let is_needed = stays_attached || !users.is_empty() || others.iter().filter_map(job_of).any(Job::is_refused);
+        // A name in the tag that is no Service here is a stale one only if this cluster made the IP.
+        let is_made_here = job.names.named_public_ip(scene.cluster(), &ip.id)
+            || frontend.and_then(|it| names::uid_in(&it.name)).is_some_and(|uid| ip.id.name().contains(uid));
+        let may_need_it = |other: &Name| job_of(other).map_or(!is_made_here, Job::is_refused);
+        let is_needed = stays_attached || !users.is_empty() || others.iter().any(may_need_it);
         if is_needed && others.is_empty() && users.is_empty() {
             continue;
         }

@@ -47,7 +47,7 @@ pub fn steps(scene: Scene, jobs: &[Job]) -> Vec<Vec<Step>> {
             if fixed.get(&address).is_some_and(|ports| !rule.access.allow || rule.access.lists_any(ports)) {
                 continue;
             }
-            let ranks = claims.iter().map(|claim| claim.rank(&rule.access, address, nodes.contains(&address)));
+            let ranks = claims.iter().map(|claim| claim.rank(rule, address, &nodes));
             let best = ranks.enumerate().filter_map(|(index, rank)| Some((rank?, index))).min();
             if let Some((_, index)) = best.filter(|(rank, _)| *rank != Rank::Protects) {
                 withdrawn.entry(index).or_default().insert(address);
@@ -147,6 +147,8 @@ struct Claim {
     refused: bool,
     leaving: bool,
     addresses: BTreeSet<IpAddr>,
+    /// Its additional IPs, which Services of other clusters may name too.
+    borrowed: BTreeSet<IpAddr>,
     ports: BTreeSet<u16>,
     /// Empty unless it sends, or sent, to node ports.
     node_ports: BTreeSet<u16>,
@@ -164,11 +166,11 @@ enum Rank {
 impl Claim {
     fn new(scene: Scene, job: &Job) -> Self {
         let fronts = job.layout().into_iter().flat_map(|layout| &layout.fronts).filter(|front| front.in_place);
+        let borrowed = BTreeSet::from_iter(super::spec::additional_ips(job.service));
         let addresses = (job.frontends.iter().filter_map(|(_, frontend)| scene.observed.address(frontend)))
             .chain(public_ips::owned(scene, job).filter_map(|ip| ip.address))
             .chain(fronts.filter_map(|front| front.address))
-            .chain(job.layout().into_iter().flat_map(|layout| layout.spec.additional_ips.clone()))
-            .chain(job.published());
+            .chain(job.published().filter(|address| !borrowed.contains(address)));
         let rules = || job.rules.iter().map(|(_, rule)| rule);
         let mut node_ports: BTreeSet<u16> = rules().filter(|it| !it.floating_ip).map(|it| it.backend_port).collect();
         if !node_ports.is_empty() || super::spec::sends_to_node_ports(job.service) {
@@ -178,13 +180,24 @@ impl Claim {
             refused: job.is_refused(),
             leaving: matches!(job.goal, Goal::Clear(_)),
             addresses: addresses.collect(),
+            borrowed,
             ports: rules().map(|it| it.frontend_port).chain(job.service.ports.iter().map(|it| it.port)).collect(),
             node_ports,
         }
     }
 
-    fn rank(&self, access: &Access, address: IpAddr, is_node: bool) -> Option<Rank> {
-        let has_address = self.addresses.contains(&address);
+    /// An additional IP stands beside the Service's own destinations, unless it has none of that family.
+    fn has_lent_to(&self, rule: &SecurityRule, nodes: &BTreeSet<IpAddr>) -> bool {
+        let has_ports = |ports| !rule.access.allow || rule.access.lists_any(ports);
+        !rule.destinations.is_disjoint(&self.addresses)
+            || (!self.node_ports.is_empty() && has_ports(&self.node_ports) && !rule.destinations.is_disjoint(nodes))
+            || (rule.destinations.is_subset(&self.borrowed) && (has_ports(&self.ports) || has_ports(&self.node_ports)))
+    }
+
+    fn rank(&self, rule: &SecurityRule, address: IpAddr, nodes: &BTreeSet<IpAddr>) -> Option<Rank> {
+        let (access, is_node) = (&rule.access, nodes.contains(&address));
+        let has_address =
+            self.addresses.contains(&address) || (self.borrowed.contains(&address) && self.has_lent_to(rule, nodes));
         // Another cluster's Nodes may have the same private addresses, so there the ports must agree too.
         let ports = if is_node && !has_address { &self.node_ports } else { &self.ports };
         let has_ports = (has_address || is_node) && !ports.is_empty() && (!access.allow || access.lists_any(ports));

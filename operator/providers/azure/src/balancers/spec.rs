@@ -296,3 +296,8 @@ fn service_tags<'a>(annotations: Annotations<'a>) -> Result<BTreeSet<&'a str>, F
 pub fn sends_to_node_ports(service: &Service) -> bool {
     Annotations::of(service).flag(&a::NO_FLOATING_IP).unwrap_or_default()
 }
+
+/// The additional IPs, however malformed the rest of the Service is.
+pub fn additional_ips(service: &Service) -> Vec<IpAddr> {
+    Annotations::of(service).ips(&a::ADDITIONAL_IPS).unwrap_or_default()
+}

@@ -39,9 +39,14 @@ impl View for PublicIp {
     fn read(ip: &Value) -> Self {
         let ip_tags = ip.items("/properties/ipTags").iter();
         let tags = tags::read(ip);
-        let listed = tag(&tags, SERVICE_TAG).unwrap_or_default();
+        // Users have tags with the old key too, so it counts only beside another trace of a CCM.
+        let ([key, _], id) = (SERVICE_TAG, ip.id());
+        let is_uid = |part: &str| part.len() == 32 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let has_trace = tags.contains_key(&name(key)) || tag(&tags, CLUSTER_TAG).is_some();
+        let listed = tag(&tags, SERVICE_TAG).filter(|_| has_trace || id.name().split('-').any(is_uid));
+        let listed = listed.unwrap_or_default();
         Self {
-            id: ip.id(),
+            id,
             state: ip.state(),
             standard: !ip.text("/sku/name").eq_ignore_ascii_case("Basic"),
             family: ip.family("/properties/publicIPAddressVersion"),
@@ -49,7 +54,6 @@ impl View for PublicIp {
             user: ip.reference("/properties/ipConfiguration").or_else(|| ip.reference("/properties/natGateway")),
             dns_label: name(ip.text("/properties/dnsSettings/domainNameLabel")),
             ip_tags: ip_tags.map(|tag| (name(tag.text("/ipTagType")), tag.text("/tag").to_owned())).collect(),
-            // A user's tag may have the old key, but hardly a value of this form.
             services: listed.split(',').map(str::trim).filter(|entry| entry.contains('/')).map(name).collect(),
             tags,
         }
@@ -63,6 +67,16 @@ fn tag(tags: &Tags, keys: [&str; 2]) -> Option<Name> {
 impl PublicIp {
     pub fn is_managed_by(&self, cluster: &str) -> bool {
         !self.services.is_empty() && tag(&self.tags, CLUSTER_TAG).is_none_or(|owner| owner == cluster)
+    }
+
+    /// Keeps wanted tags from overwriting the record of its owners, which moves to today's key if the old one is wanted.
+    pub fn protect_owners(&self, wanted: &mut Tags) {
+        for keys @ [key, old_key] in [SERVICE_TAG, CLUSTER_TAG, DNS_TAG] {
+            wanted.remove(&name(key));
+            if wanted.contains_key(&name(old_key)) && !self.tags.contains_key(&name(key)) {
+                wanted.extend(tag(&self.tags, keys).map(|value| (name(key), value.to_string())));
+            }
+        }
     }
 
     /// The Service that set its DNS label.

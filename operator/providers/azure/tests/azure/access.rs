@@ -139,3 +139,21 @@ async fn rules_that_were_wiped_or_widened_are_put_right() {
     f.settle().await;
     assert_eq!(f.security(), right);
 }
+
+#[tokio::test]
+async fn two_clusters_with_one_additional_ip_keep_each_others_entries() {
+    let mut a = Fixture::new().await;
+    let config = json!({"securityGroupResourceGroup": a.env.resource_group});
+    let mut b = Fixture::within(&a.simulator, a.env.sibling("second"), config);
+    let global = |n| service(n).with("azure-additional-public-ips", "203.0.113.7");
+    a.apply(global(1)).await;
+    b.apply(global(2).with("azure-allowed-ip-ranges", "192.0.2.0/24").with(DENY, "true")).await;
+    let theirs = ["Allow Tcp 192.0.2.0/24 80", "Deny * * *"].map(|rule| format!("{rule} {},203.0.113.7", b.ip(2)));
+    assert_eq!((a.plan().await.to_string(), b.plan().await.to_string()), Default::default());
+
+    a.apply(global(1).only_port(443)).await;
+    let ours = format!("Allow Tcp Internet 443 {},203.0.113.7", a.ip(1));
+    assert_eq!(a.security(), [&theirs[0], &ours, &theirs[1]].map(String::clone));
+    a.remove(1).await;
+    assert_eq!(a.security(), theirs);
+}

@@ -1,6 +1,6 @@
 //! Where addresses come from, and how they are shared and given up.
 
-use azure_simulator::Kind;
+use azure_simulator::{Kind, VmSpec};
 use cloudseed_core::model::{IpFamily, Service};
 use serde_json::{Value, json};
 
@@ -191,4 +191,60 @@ async fn another_clusters_public_ip_for_a_service_of_the_same_name_stays() {
     f.apply(service(1)).await;
     f.remove(1).await;
     assert_eq!(f.public_ips(), [theirs]);
+}
+
+#[tokio::test]
+async fn a_pinned_public_ip_that_was_made_elsewhere_outlives_the_service() {
+    let of_a_former_cluster = json!({"k8s-azure-service": "default/old", "k8s-azure-cluster-name": "kubernetes"});
+    for tags in [of_a_former_cluster, json!({"service": "shop/checkout"})] {
+        let mut f = Fixture::new().await;
+        let name = if tags["service"].is_null() { format!("kubernetes-{}", prefix(9)) } else { "shop".to_owned() };
+        let (address, id) = (add_public_ip(&f.env, &name, "IPv4"), f.env.id(Kind::PublicIp, &name));
+        f.env.edit(&id, |ip| ip["tags"] = tags.clone());
+        f.apply(service(1).with("azure-pip-name", &name)).await;
+        assert_eq!(f.ip(1), address);
+        f.remove(1).await;
+        assert_eq!(f.env.get(&id).map(|ip| ip["tags"].clone()), Some(tags));
+    }
+}
+
+#[tokio::test]
+async fn a_stale_name_in_its_tag_does_not_keep_a_public_ip_that_was_made_here() {
+    let mut f = Fixture::new().await;
+    f.apply(service(1)).await;
+    f.apply(service(2).only_port(81).with("azure-load-balancer-ipv4", &f.ip(1))).await;
+    f.remove(1).await;
+    let id = f.public_ip(1)["id"].as_str().unwrap().to_owned();
+    f.env.edit(&id, |ip| ip["tags"]["k8s-azure-service"] = json!("default/lost,default/s2"));
+    f.remove(2).await;
+    f.assert_nothing_left();
+}
+
+#[tokio::test]
+async fn configured_tags_never_overwrite_the_owner() {
+    let mut f = Fixture::new().await;
+    f.apply(service(1)).await;
+    let id = f.public_ip(1)["id"].as_str().unwrap().to_owned();
+    f.env.edit(&id, |ip| ip["tags"] = json!({"service": "default/s1", "kubernetes-cluster-name": "kubernetes"}));
+    f.reconfigure(json!({"tags": "service=shop,k8s-azure-cluster-name=other"}));
+    f.settle().await;
+    assert_eq!(words(&f.public_ip(1)["tags"], &["service", "k8s-azure-service"]), "shop default/s1");
+    f.remove(1).await;
+    f.assert_nothing_left();
+}
+
+#[tokio::test]
+async fn clusters_that_share_a_load_balancer_are_not_each_others_orphans() {
+    let config = json!({"loadBalancerName": "front"});
+    let mut a = Fixture::with_config(config.clone()).await;
+    let mut b = Fixture { name: "second", ..Fixture::within(&a.simulator, a.env.clone(), config) };
+    b.join(VmSpec::standard("w2"));
+    a.apply(service(1)).await;
+    b.apply(service(2)).await;
+    for (f, own) in [(&a, "s1"), (&b, "s2")] {
+        let owners = f.provider.balancers().unwrap().list_owners(&call(), &f.input().cluster).await.unwrap();
+        assert_eq!(Vec::from_iter(owners.iter().map(|owner| owner.name.as_str())), [own]);
+    }
+    a.remove(1).await;
+    assert_eq!((a.names("front", FRONTENDS), b.members("front").len()), (vec![prefix(2)], 1));
 }

@@ -56,6 +56,11 @@ async fn what_cannot_work_is_refused_with_the_remedy() {
         refusal("aadClientSecret: [hunter2\nb: }").replace(char::is_numeric, ""),
         "azure.json: the file is neither JSON nor YAML at line , column "
     );
+    for key in ["/* ours */ \"loadBalancerName\"", "// ours\n \"loadBalancerName\"", "“loadBalancerName”"] {
+        let text = env.azure_json().to_string().replacen('{', &format!("{{ {key}: \"front\", "), 1);
+        let message = refusal(&text);
+        assert!(message.contains("comments") || message.contains("at line"), "{key}: {message}");
+    }
     assert!(refusal("eyJjbG91ZCI6IDF9").contains("base64"));
     assert!(refusal(&" ".repeat(300_000)).contains("larger than"));
     assert!(refusal(&"[".repeat(100_000)).contains("neither JSON nor YAML"));

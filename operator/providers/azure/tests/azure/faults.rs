@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use azure_simulator::{Fault, Kind, Select};
+use azure_simulator::{Fault, Kind, Role, Select, VmSpec};
 use cloudseed_core::provider::{ErrorClass, State};
 use serde_json::json;
 
@@ -150,4 +150,52 @@ async fn slow_operations_ragged_pages_and_omitted_lists_change_nothing() {
     (1..=5).for_each(|n| f.delete(n));
     f.settle().await;
     assert_eq!((f.names(PUBLIC, "loadBalancingRules"), f.public_ips()), (vec![], vec![]));
+}
+
+#[tokio::test]
+async fn a_subnet_that_may_not_be_joined_blocks_no_other_service() {
+    let mut f = Fixture::new().await;
+    let subnet = f.env.add_subnet("theirs", &["10.1.0.0/24"]);
+    f.env.set_role_at(&f.env.principal, &subnet, Role::Reader);
+    (1..=3).for_each(|n| f.put(service(n).internal()));
+    f.put(service(2).internal().with("azure-load-balancer-internal-subnet", "theirs"));
+    let pass = f.pass().await;
+    assert_eq!((pass.culprits(), pass.failures[0].error.code.as_str()), (vec![2], "LinkedAuthorizationFailed"));
+    assert_eq!([1, 2, 3].map(|n| f.ips(n).len()), [1, 0, 1]);
+}
+
+#[tokio::test]
+async fn the_failed_public_ip_of_a_refused_service_blocks_no_other() {
+    let mut f = Fixture::new().await;
+    f.apply(service(1)).await;
+    f.env.set_provisioning_state(f.public_ip(1)["id"].as_str().unwrap(), "Failed");
+    f.put(service(1).with("azure-pls-create", "true"));
+    f.apply(service(2)).await;
+    assert_eq!(f.public_ip(1)["properties"]["ipAddress"], f.ip(1));
+    assert_eq!(f.ips(2).len(), 1);
+}
+
+#[tokio::test]
+async fn scale_sets_that_may_not_be_listed_block_no_service() {
+    let mut f = Fixture::new().await;
+    f.join(VmSpec::uniform("set"));
+    f.env.inject(Select::lists().kind(Kind::ScaleSet), Fault::error(403, "AuthorizationFailed"));
+    let pass = f.apply(service(1)).await;
+    assert!(pass.finding(1).1.contains("new instances of scale set set start outside"), "{:?}", pass.finding(1));
+    assert_eq!((f.ips(1).len(), f.members(PUBLIC).len()), (1, 2));
+    f.remove(1).await;
+    f.assert_nothing_left();
+}
+
+#[tokio::test]
+async fn a_public_ip_in_a_former_group_is_not_leaked_when_its_deletion_fails() {
+    let mut f = Fixture::new().await;
+    let elsewhere = f.env.empty_group("addresses");
+    f.apply(service(1).with("azure-load-balancer-resource-group", "addresses")).await;
+    let fault = f.env.inject(Select::writes().method("DELETE"), Fault::error(500, "InternalServerError"));
+    f.put(service(1));
+    assert_eq!((f.pass().await.culprits(), elsewhere.list(Kind::PublicIp).len()), (vec![1], 1));
+    fault.clear();
+    f.settle().await;
+    assert_eq!((elsewhere.list(Kind::PublicIp).len(), f.public_ips().len()), (0, 1));
 }
