@@ -33,6 +33,7 @@ pub mod azure;
 mod config;
 mod flags;
 pub mod haproxy;
+pub mod huawei;
 mod metrics;
 mod policy;
 mod replica;
