@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudseed_core::{
     finding::{Finding, reason},
     model::Object,
-    provider::{ErrorClass, Lookup, Priority},
+    provider::{Credential, ErrorClass, Lookup, Priority},
     safety::{Guard, service_witness},
 };
 use tokio::time::sleep;
@@ -81,13 +81,17 @@ impl Session {
         self.connection.provider.credentials().first().map_or("", |credential| credential.name)
     }
 
+    pub(super) fn credentials_in_use(&self) -> Vec<Credential> {
+        if self.connection.controllers.use_the_cloud() { self.connection.provider.credentials() } else { Vec::new() }
+    }
+
     /// What the cluster has that this credential should see, the most telling first.
     pub(super) fn possessions(&self, state: &State, credential: &str) -> Vec<String> {
         let claims = state.demands.all().filter(|_| credential == self.main_credential());
         let mut services = claims
             .filter_map(|(_, claim)| Some(service_witness(&claim.service.uid, claim.service.published().next()?)));
-        let instances =
-            self.connection.provider.instances().filter(|_| self.connection.controllers.ask_about_machines());
+        // Nodes count even while their controllers are off, since the proof outlives that setting.
+        let instances = self.connection.provider.instances();
         let visible = |id: &String| instances.is_some_and(|instances| instances.credential_for(id) == Some(credential));
         let mut nodes: Vec<_> =
             state.nodes.values().filter(|node| node.provider_id.as_ref().is_some_and(visible)).collect();
@@ -98,7 +102,7 @@ impl Session {
 
     /// Looks for the witness Nodes of each unproven credential. Services prove it in their own passes.
     pub async fn prove_credentials(&self) {
-        for credential in self.connection.provider.credentials() {
+        for credential in self.credentials_in_use() {
             let witnesses = {
                 let state = &mut *self.state();
                 let Some(proof) = state.safety.as_ref().and_then(|safety| safety.proofs.get(credential.name)) else {

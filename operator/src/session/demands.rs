@@ -3,9 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use cloudseed_core::model::Service;
+use tokio::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct Claim {
@@ -38,6 +40,7 @@ pub struct Demands {
     claims: BTreeMap<(String, String), Claim>,
     groups: BTreeMap<String, String>,
     live: Arc<BTreeSet<String>>,
+    waiting_since: BTreeMap<String, Instant>,
 }
 
 impl Demands {
@@ -61,7 +64,17 @@ impl Demands {
         }
     }
 
+    /// For how long the cloud has been saying that it is at work for this Service.
+    pub fn waited(&mut self, uid: &str, waiting: bool) -> Duration {
+        if !waiting {
+            self.waiting_since.remove(uid);
+            return Duration::ZERO;
+        }
+        self.waiting_since.entry(uid.to_owned()).or_insert_with(Instant::now).elapsed()
+    }
+
     pub fn remove(&mut self, uid: &str) {
+        self.waiting_since.remove(uid);
         if let Some(group) = self.groups.remove(uid) {
             self.claims.remove(&(group, uid.to_owned()));
             self.set_live(uid, false);
@@ -91,5 +104,21 @@ impl Demands {
 
     pub fn all(&self) -> impl Iterator<Item = (&str, &Claim)> {
         self.claims.iter().map(|((group, _), claim)| (group.as_str(), claim))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_unbroken_wait_adds_up() {
+        let (mut demands, minute) = (Demands::default(), Duration::from_secs(60));
+        let mut waited = Vec::new();
+        for waiting in [true, true, true, false, true] {
+            waited.push(demands.waited("uid", waiting).as_secs());
+            tokio::time::advance(minute).await;
+        }
+        assert_eq!(waited, [0, 60, 120, 0, 0]);
     }
 }

@@ -150,14 +150,14 @@ async fn delete(session: &Session, fence: &Fence, node: &Node) -> Result<(), Api
     let suspect = update.entry.clone().filter(|entry| entry.malformed.is_none() && lifecycle::is_suspect(&entry.value));
     session.absorb(update);
     if let Some(entry) = suspect {
-        api.delete_node(fence, &entry).await?;
-        tracing::info!(node = node.name, provider_id = node.provider_id, "deleted a Node whose machine is gone");
         session.tell(
             &node.object(),
             events::LIFECYCLE_SOURCE,
             "DeletingNode",
             "The Node's machine is gone from the cloud",
         );
+        api.delete_node(fence, &entry).await?;
+        tracing::info!(node = node.name, provider_id = node.provider_id, "deleted a Node whose machine is gone");
     }
     Ok(())
 }

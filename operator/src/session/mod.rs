@@ -11,6 +11,7 @@ mod events;
 mod ledger;
 mod lifecycle;
 mod nodes;
+mod orphans;
 mod queue;
 mod routes;
 mod services;
@@ -71,6 +72,7 @@ pub struct Session {
     lifecycle_queue: Queue,
     service_queue: Queue,
     route_queue: Queue,
+    orphan_queue: Queue,
     pools_changed: Notify,
     credentials_doubted: Notify,
     events: events::Outbox,
@@ -164,6 +166,7 @@ impl Session {
             lifecycle_queue: Queue::new(Backoff::seconds(4, 60)),
             service_queue: Queue::new(Backoff::seconds(1, 120)),
             route_queue: Queue::new(Backoff::seconds(1, 120)),
+            orphan_queue: Queue::new(Backoff::seconds(1, 30)),
             pools_changed: Notify::new(),
             credentials_doubted: Notify::new(),
             events: events::Outbox::default(),
@@ -258,15 +261,16 @@ impl Session {
         if state.displaced {
             safety.handed_back();
         }
-        // A proof "at once" from before another controller's time would cover things that it never saw.
-        if safety.taken_over.is_empty() {
-            safety.proofs.clear();
-        }
         let managed = [
             (Kind::Node, controllers.nodes == NodeMode::Cloud),
             (Kind::Service, controllers.balancers),
             (Kind::Routes, controllers.routes()),
         ];
+        // A proof "at once" says nothing of what another controller has built since, or of a kind that was not watched.
+        // An open one keeps its witnesses, or the credential could prove itself by what it has built.
+        if managed.iter().any(|(kind, enabled)| *enabled && !safety.taken_over.contains(kind)) {
+            safety.proofs.retain(|_, proof| !proof.proven());
+        }
         for (kind, enabled) in managed {
             if !enabled {
                 safety.taken_over.remove(&kind);
@@ -280,7 +284,7 @@ impl Session {
         };
         safety.inherited.retain(exists);
         safety.approved.retain(|uid, _| exists(uid));
-        for credential in self.connection.provider.credentials() {
+        for credential in self.credentials_in_use() {
             safety.meet(&credential, &self.possessions(state, credential.name));
         }
         state.safety = Some(safety);
@@ -305,6 +309,7 @@ impl Session {
             self.lifecycle_queue.run(lifecycle::CONCURRENCY, |uid, pass| lifecycle::pass(self, uid, pass)),
             self.service_queue.run(services::CONCURRENCY, |group, pass| services::pass(self, group, pass)),
             self.route_queue.run(1, |_, pass| routes::pass(self, pass)),
+            self.orphan_queue.run(1, |_, pass| orphans::pass(self, pass)),
             self.follow_pools(),
             self.send_events(),
             self.resync(),
@@ -313,7 +318,7 @@ impl Session {
 
     /// Repairs drift in the cloud, which nothing announces.
     async fn resync(&self) {
-        Box::pin(services::find_orphans(self, Trigger::now(Cause::Nearby))).await;
+        self.orphan_queue.add("", Trigger::now(Cause::Nearby));
         // Clusters that started together resync apart.
         tokio::time::sleep(self.resync_interval.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         loop {
@@ -321,7 +326,7 @@ impl Session {
             self.queue_everything(&self.state(), trigger);
             self.forget_second_writer();
             Box::pin(self.prove_credentials()).await;
-            Box::pin(services::find_orphans(self, trigger)).await;
+            self.orphan_queue.add("", trigger);
             tokio::time::sleep(self.resync_interval).await;
         }
     }

@@ -1,6 +1,9 @@
 //! The route controller.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cloudseed_core::{
     finding::reason,
@@ -56,25 +59,24 @@ async fn converge(session: &Session, routes: &dyn Routes, pass: Pass) -> Result<
             (planned, changes) = plan(session, routes, &call.fresh()).await?;
         }
         let left = &planned.edits;
-        let remaining = left.add.iter().map(|route| (route.destination, Some(&route.node), tried.add.contains(route)));
-        let remaining =
-            remaining.chain(left.remove.iter().map(|route| (route.destination, None, tried.remove.contains(route))));
-        let mut untried = Vec::new();
-        for (destination, name, was_tried) in remaining {
-            if !was_tried {
+        let added: BTreeSet<_> = tried.add.iter().map(|route| route.destination).collect();
+        let removed: BTreeSet<_> = tried.remove.iter().map(|route| route.destination).collect();
+        let to_add = left.add.iter().map(|route| (route.destination, Some(&route.node), &added));
+        let to_remove = left.remove.iter().map(|route| (route.destination, None, &removed));
+        let failures: BTreeMap<_, _> = failures.into_iter().rev().collect();
+        let nodes: BTreeMap<_, _> =
+            session.state().nodes.values().map(|node| (node.name.clone(), node.clone())).collect();
+        let mut untried = BTreeSet::new();
+        for (destination, name, tried) in to_add.chain(to_remove) {
+            if !tried.contains(&destination) {
                 untried.extend(name.cloned());
                 next = next.max(Next::After(std::time::Duration::ZERO));
                 continue;
             }
             let unchanged =
                 CloudError::new(ErrorClass::Conflict, "the cloud accepted the change, but does not show it");
-            let error = failures
-                .iter()
-                .find(|(failed, _)| *failed == destination)
-                .map_or(unchanged, |(_, error)| error.clone());
-            let node = name.and_then(|name| {
-                session.state().nodes.values().find(|node| node.name == *name).map(|node| node.object())
-            });
+            let error = failures.get(&destination).cloned().unwrap_or(unchanged);
+            let node = name.and_then(|name| nodes.get(name)).map(|node| node.object());
             let (object, reason) =
                 node.map_or((Object::routes(), reason::ROUTE_SYNC_FAILED), |node| (node, reason::ROUTE_FAILED));
             let (finding, retry) =

@@ -7,8 +7,8 @@ use std::{
 };
 
 use cloudseed_core::{
-    finding::reason,
-    model::{Object, Service},
+    finding::{Finding, reason},
+    model::Service,
     plan::{
         node_set::NodeSet,
         service::{self, ServicePlan, ServiceStep},
@@ -23,7 +23,7 @@ use super::{
     demands::{Claim, Stage},
     events::SERVICE_SOURCE,
     ledger::{Author, Report},
-    queue::{Cause, Next, Pass, Trigger},
+    queue::{Cause, Next, Pass},
     setback,
 };
 
@@ -31,12 +31,13 @@ pub const CONCURRENCY: usize = 16;
 const CLUSTER_WRITES: usize = 16;
 /// More than any provider needs for one job. A pass that uses them up goes to the back of the queue.
 const ROUNDS: usize = 16;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 
 pub async fn pass(session: &Session, group: String, pass: Pass) -> Next {
     let Some(balancers) = session.balancers() else { return Next::Done };
     let call = session.call(pass.trigger);
-    GroupPass { session, balancers, group, pass, call, announced: BTreeSet::new(), errors: BTreeMap::new() }.run().await
+    GroupPass { session, balancers, group, pass, call, announced: BTreeMap::new(), errors: BTreeMap::new() }.run().await
 }
 
 struct GroupPass<'a> {
@@ -45,8 +46,8 @@ struct GroupPass<'a> {
     group: String,
     pass: Pass,
     call: Call,
-    /// The UIDs of the Services that this pass has begun to change.
-    announced: BTreeSet<String>,
+    /// The UIDs of the Services that this pass has begun to change, and whether each wanted a balancer then.
+    announced: BTreeMap<String, bool>,
     /// What failed in the latest round, by Service UID.
     errors: BTreeMap<String, CloudError>,
 }
@@ -94,7 +95,7 @@ impl<'a> GroupPass<'a> {
                 planned.cloud_changes.iter().map(|change| change.object.uid.as_str()).collect();
             let stuck = last_round.as_ref() == Some(&planned.cloud_changes);
             // An error counts only while the change that met it is still outstanding.
-            self.errors.retain(|uid, _| stuck && changing.contains(uid.as_str()) || !self.announced.contains(uid));
+            self.errors.retain(|uid, _| stuck && changing.contains(uid.as_str()) || !self.announced.contains_key(uid));
             for planned in planned
                 .services
                 .iter()
@@ -127,7 +128,9 @@ impl<'a> GroupPass<'a> {
             self.call = self.call.fresh();
             last_round = Some(planned.cloud_changes);
         }
-        Next::RETRY
+        let restless = CloudError::new(ErrorClass::Conflict, "the load balancer keeps changing, and does not settle");
+        let claims = session.state().demands.of_group(&self.group);
+        self.set_back(&claims, &restless).max(Next::RETRY)
     }
 
     /// The group's Services. The finalizer comes first: nothing is built for a Service that could vanish unseen.
@@ -236,7 +239,8 @@ impl<'a> GroupPass<'a> {
     }
 
     fn announce(&mut self, Claim { service, stage }: &Claim) {
-        if !self.announced.insert(service.uid.clone()) {
+        let wanted = *stage == Stage::Wanted;
+        if self.announced.insert(service.uid.clone(), wanted) == Some(wanted) {
             return;
         }
         let (reason, message) = match stage {
@@ -279,7 +283,7 @@ impl<'a> GroupPass<'a> {
     }
 
     fn finish_cleanup(&self, service: &Service) {
-        if self.announced.contains(&service.uid) {
+        if self.announced.contains_key(&service.uid) {
             self.session.tell(&service.object(), SERVICE_SOURCE, "DeletedLoadBalancer", "The load balancer is deleted");
         }
         let state = &mut *self.session.state();
@@ -342,6 +346,10 @@ impl<'a> GroupPass<'a> {
         }
         let held = changes.iter().any(|change| change.hold.is_some());
         let mut report = Report { findings: plan.findings, changes };
+        if session.state().demands.waited(&object.uid, matches!(outcome.state, State::Waiting(_))) > LONGEST_WAIT {
+            let message = "the cloud has been working on the load balancer for over 5 minutes; look at its state there";
+            report.findings.push(Finding::new(object.clone(), reason::SYNC_FAILED, message));
+        }
         let mut next = match outcome.state {
             State::Waiting(delay) => Next::After(delay.max(SHORTEST_WAIT)),
             State::Changing if session.fence().is_some() && !held => Next::RETRY,
@@ -354,7 +362,7 @@ impl<'a> GroupPass<'a> {
             report.findings.push(finding);
         }
         let served = error.is_none() && matches!(outcome.state, State::Serving(_));
-        if served && self.announced.contains(&object.uid) {
+        if served && self.announced.contains_key(&object.uid) {
             let updated =
                 self.is_update(&claim.service) && plan.step.is_none() && self.pass.trigger.cause == Cause::Nearby;
             let reason = if updated { "UpdatedLoadBalancer" } else { "EnsuredLoadBalancer" };
@@ -366,32 +374,4 @@ impl<'a> GroupPass<'a> {
         session.conclude(Author::Services, &object, report, served);
         next
     }
-}
-
-/// Finds what the cloud still holds for Services that went while nobody was watching. A failure is left to the next
-/// resync: the passes of live Services report a cloud that cannot be read.
-pub async fn find_orphans(session: &Session, trigger: Trigger) {
-    if let Some(balancers) = session.balancers() {
-        let owners = balancers.list_owners(&session.call(trigger), &session.connection.identity).await;
-        let state = &mut *session.state();
-        // A cloud may know a Service only by its stock name, which holds all but the last digit of the UID.
-        let claimed: BTreeSet<String> =
-            state.demands.all().map(|(_, claim)| claim.service.default_balancer_name()).collect();
-        let whole_uids: BTreeMap<String, String> =
-            state.services.values().map(|service| (service.default_balancer_name(), service.uid.clone())).collect();
-        for Object { namespace, name, uid, .. } in owners.into_iter().flatten() {
-            let stock_name = Service { uid: uid.clone(), ..Service::default() }.default_balancer_name();
-            let uid = whole_uids.get(&stock_name).cloned().unwrap_or(uid);
-            let malformed = state.services.get(&uid).is_some_and(|entry| entry.malformed.is_some());
-            if !claimed.contains(&stock_name) && !malformed {
-                let name = if name.is_empty() { uid.clone() } else { name };
-                let service = Arc::new(Service { namespace, name, uid, ..Service::default() });
-                let group = balancers.group_of(&service);
-                state.ledger.expect(&service.uid, Author::Services);
-                state.demands.set(&group, Claim { service, stage: Stage::Orphan });
-                session.service_queue.add(&group, Trigger::now(Cause::Nearby));
-            }
-        }
-    }
-    session.file(Author::Orphans, &Object::cluster(), Report::default());
 }

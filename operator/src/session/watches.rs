@@ -8,6 +8,7 @@ use cloudseed_core::{
     model::{Node, Object, Service},
     plan::{node_set, service},
 };
+use cloudseed_crds::NodeMode;
 use futures::FutureExt;
 use tokio::time::{sleep, sleep_until, timeout};
 
@@ -124,7 +125,8 @@ impl Session {
     }
 
     /// What Nodes and Services have in common: either may be malformed, or show another controller's hand.
-    fn inspect<T>(&self, state: &mut State, diff: &Diff<T>, object: impl Fn(&T) -> Object) {
+    /// That is nobody's concern unless the object is `managed` here.
+    fn inspect<T>(&self, state: &mut State, diff: &Diff<T>, object: impl Fn(&T) -> Object, managed: bool) {
         self.changed.notify_one();
         let malformed = diff.new.as_ref().and_then(|new| {
             let message = format!("the object cannot be read, so it is left as it is: {}", new.malformed.as_ref()?);
@@ -133,7 +135,7 @@ impl Session {
         self.file_in(state, Author::Watches, &diff.uid, Report::of(malformed));
 
         // Comparing two sightings needs no clock that the clusters share.
-        let (Some(old), Some(new)) = (&diff.old, &diff.new) else { return };
+        let (Some(old), Some(new), true) = (&diff.old, &diff.new, managed) else { return };
         let time = |entry: &Entry<T>| entry.foreign_write.as_ref().map(|write| write.1);
         if let Some(write) = new.foreign_write.as_ref().filter(|_| self.fence().is_some() && time(new) > time(old)) {
             let message = format!(
@@ -178,7 +180,7 @@ impl Kept for Node {
     }
 
     fn changed(session: &Session, state: &mut State, diff: Diff<Self>) {
-        session.inspect(state, &diff, Node::object);
+        session.inspect(state, &diff, Node::object, session.connection.controllers.nodes != NodeMode::Disabled);
         let mended = diff.old.as_ref().is_some_and(|old| old.malformed.is_some());
         let (old, new) = (diff.old.as_ref().map(|old| &*old.value), diff.new.as_ref().map(|new| &*new.value));
         let both = old.zip(new).filter(|_| !mended);
@@ -231,11 +233,12 @@ impl Kept for Service {
     }
 
     fn changed(session: &Session, state: &mut State, diff: Diff<Self>) {
-        session.inspect(state, &diff, Service::object);
         let Some(balancers) = session.balancers() else { return };
+        let served = diff.new.as_ref().is_some_and(|new| balancers.serves(&new.value));
+        session.inspect(state, &diff, Service::object, served);
         let known = state.demands.get(&diff.uid).map(|(group, claim)| (group.to_owned(), claim.clone()));
         let current = diff.new.map(|new| new.value);
-        let wanted = current.as_ref().and_then(|service| service::wanted(service, balancers.serves(service)));
+        let wanted = current.as_ref().and_then(|service| service::wanted(service, served));
         let (group, claim) = match (current.zip(wanted), &known) {
             (Some((service, true)), _) => (balancers.group_of(&service), Claim { service, stage: Stage::Wanted }),
             // Its annotations may be gone, and with them the way to its group.

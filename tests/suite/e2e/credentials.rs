@@ -1,6 +1,7 @@
 //! Changing Secrets, and tokens for the wrong project.
 
-use sandbox::{Identity, OPERATOR_USER, Object, ServiceBuilder, path};
+use sandbox::{Identity, NodeBuilder, OPERATOR_USER, Object, ServiceBuilder, path};
+use serde_json::json;
 use suite::{MINOR, Status, UserCluster, World};
 
 #[tokio::test]
@@ -80,8 +81,31 @@ async fn a_token_for_the_wrong_project_destroys_nothing_without_approval() {
     assert_eq!(cluster.list(path::NODES).await.len(), 1);
 
     config.set_token(&prod.project.token()).await;
+    // All that is left is the balancer whose Service was let go under the wrong token.
+    let proven = |config: &serde_json::Value| config.is_ready() && config.findings().len() == 1;
     config
-        .wait("the proof", |config| config.is_ready() && config.findings().is_empty() && config.held().is_empty())
+        .wait("the proof", |config| proven(config) && config["status"]["plannedActions"][0]["heldBy"] == "Orphan")
         .await;
+    assert_eq!(cluster.list(path::NODES).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_wrong_token_is_not_proven_by_a_staged_migration_or_a_stay_in_shadow() {
+    let world = World::new().await;
+    let (cluster, right, wrong) = (world.cluster(MINOR).await, world.hetzner.project(), world.hetzner.project());
+    let id = format!("hcloud://{}", right.add_server("w1").id);
+    cluster.register(NodeBuilder::new("w1").provider_id(&id).untainted().not_ready()).await;
+    let config = world.config("prod", &cluster).hetzner(&wrong).create().await;
+    config.patch_spec(json!({"controllers": {"nodes": "Disabled", "nodeLifecycle": false}})).await;
+    world.operator().await;
+    config.wait_finding("Cluster", "CredentialsUnproven").await;
+    cluster.create_service(ServiceBuilder::new("built-by-it")).await;
+    cluster.wait_address("built-by-it").await;
+
+    config.set_mode("Shadow").await;
+    config.wait_ready().await;
+    config.patch_spec(json!({"mode": "Active", "controllers": {"nodes": "Cloud", "nodeLifecycle": true}})).await;
+    config.wait_ready().await;
+    config.wait_held("Node/w1", "UnprovenCredentials").await;
     assert_eq!(cluster.list(path::NODES).await.len(), 1);
 }

@@ -1,6 +1,6 @@
 //! Load balancers, as far as they are the same on every cloud.
 
-use hetzner_simulator::{Match, Service};
+use hetzner_simulator::{Fault, Match, Service};
 use sandbox::{CLEANUP_FINALIZER, Object, ServiceBuilder, eventually, path};
 use serde_json::json;
 use suite::{MINOR, Status, UserCluster, World};
@@ -104,4 +104,36 @@ async fn drift_is_repaired_and_a_bad_service_is_a_finding_that_stops_no_other() 
     let rebuilt = prod.wait_targets(&service, &[&server]).await.ipv4.to_string();
     let published = |service: &serde_json::Value| service.ingress_ips().first() == Some(&rebuilt.as_str());
     cluster.wait_for(&path::service("default", "web"), "the new address", published).await;
+}
+
+#[tokio::test]
+async fn a_failing_cloud_is_a_finding_and_another_class_is_no_second_writer() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let (cluster, project, config) = (&prod.cluster, &prod.project, &prod.config);
+    let history = config.record().await;
+    let listing = project.inject(Match::get("/load_balancers"), Fault::Bare(500));
+    world.operator().await;
+    config.wait_finding("Cluster", "CloudUnavailable").await;
+    listing.clear();
+    config.wait_no_finding("Cluster").await;
+
+    cluster.create_service(ServiceBuilder::new("metal").spec("loadBalancerClass", "example.com/lb")).await;
+    let status = format!("{}/status?fieldManager=metallb", path::service("default", "metal"));
+    cluster.patch(&status, &json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})).await;
+
+    let create = project.inject(Match::post("/load_balancers"), Fault::Bare(500));
+    cluster.create_service(ServiceBuilder::new("web")).await;
+    config.wait_finding("Service/default/web", "SyncLoadBalancerFailed").await;
+    create.clear();
+    let balancer = project.balancer_of(cluster.wait_address("web").await.uid()).unwrap();
+
+    let delete = project.inject(Match::delete(&format!("/load_balancers/{}", balancer.id)), Fault::Bare(500));
+    cluster.delete(&path::service("default", "web")).await;
+    config.wait_finding("Service/default/web", "DeleteLoadBalancerFailed").await;
+    assert_eq!(cluster.wait_for_event("Service", "web", "DeleteLoadBalancerFailed").await.text("/type"), "Warning");
+    delete.clear();
+    cluster.wait_gone(&path::service("default", "web")).await;
+    assert_eq!(project.balancers(), []);
+    assert!(history.versions().iter().all(|config| !config["status"].to_string().contains("SecondWriter")));
 }

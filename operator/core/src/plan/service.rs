@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     finding::{Finding, reason},
-    model::{Ingress, Service},
+    model::{Ingress, IpMode, Service},
     plan::node_set::NodeSet,
     provider::{Outcome, Pool, State},
     safety::{Effect, Proposals},
@@ -76,10 +76,17 @@ fn publish(service: &Service, ingress: &[Ingress], ip_mode: bool, proposals: &mu
     if let Some(mode) = ingress.iter().find_map(|entry| entry.ip_mode) {
         action.push_str(&format!(" in mode {mode:?}"));
     }
-    let effect = if lost.is_empty() { Effect::Harmless } else { Effect::Readdress };
-    if !lost.is_empty() {
+    let proxied = |entries: &[Ingress]| entries.iter().any(|entry| entry.ip_mode == Some(IpMode::Proxy));
+    let effect = if !lost.is_empty() {
         action.push_str(&format!(", dropping {}", some_of(lost, 6)));
-    }
+        Effect::Readdress
+    } else if proxied(&service.ingress) && !proxied(&ingress) {
+        // Clients inside the cluster would bypass the balancer, and so miss its PROXY header.
+        action.push_str(", dropping mode Proxy");
+        Effect::Remove
+    } else {
+        Effect::Harmless
+    };
     proposals.admit(&service.object(), effect, action).then_some(ServiceStep::Publish(ingress))
 }
 

@@ -4,7 +4,7 @@ use std::{
 };
 
 use crate::{
-    model::Object,
+    model::{Kind, Object},
     text::{clip, short_digest},
 };
 
@@ -68,12 +68,14 @@ pub struct Guard {
 }
 
 impl Guard {
-    fn hold(&self, effect: Effect) -> Option<Hold> {
+    fn hold(&self, kind: Kind, effect: Effect) -> Option<Hold> {
         match effect {
             _ if self.orphan => Some(Hold::Orphan),
             Effect::Readdress | Effect::DeleteNode | Effect::Release if self.unproven => {
                 Some(Hold::UnprovenCredentials)
             }
+            // Routes bear no mark of an owner, and another project's network may have the same name and CIDRs.
+            Effect::Remove if self.unproven && kind == Kind::Routes => Some(Hold::UnprovenCredentials),
             Effect::Remove | Effect::Readdress if self.inherited && !self.leaving => Some(Hold::Takeover),
             _ => None,
         }
@@ -136,7 +138,7 @@ impl Proposals {
             change.action.push_str(", which replaces the published address");
         }
         if let Some(guard) = guard.filter(|_| change.destructive()) {
-            change.hold = guard.hold(change.effect).filter(|_| !guard.approved.contains(&change.id()));
+            change.hold = guard.hold(object.kind, change.effect).filter(|_| !guard.approved.contains(&change.id()));
         }
         let admitted = change.hold.is_none();
         self.changes.push(change);

@@ -178,3 +178,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn unproven_credentials_remove_no_route() {
+    let mut proposals = Proposals::guarding(&Object::routes(), Guard { unproven: true, ..Guard::default() });
+    assert!(!proposals.admit(&Object::routes(), Effect::Remove, "remove route 10.244.1.0/24"));
+    assert!(proposals.admit(&Object::routes(), Effect::Harmless, "add route 10.244.2.0/24"));
+}
