@@ -104,6 +104,7 @@ impl From<CloudError> for Problem {
             ErrorClass::Refused => Reason::InvalidCloudConfig,
             _ => Reason::CloudUnavailable,
         };
-        Self::new(reason, error.message)
+        let remedy = if error.class == ErrorClass::Unauthorized { "; put valid credentials in the Secret" } else { "" };
+        Self::new(reason, error.message + remedy)
     }
 }

@@ -3,7 +3,10 @@
 mod roster;
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -28,6 +31,8 @@ pub struct Replicas {
     leader: tokio::sync::Mutex<Elector<SeedLeases>>,
     leadership: Mutex<Option<Fence>>,
     leaving: AtomicBool,
+    /// Held while a heartbeat is in flight, since one that landed after the withdrawal would undo it.
+    beating: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Replicas {
@@ -42,6 +47,7 @@ impl Replicas {
             leader: Elector::new(leases.clone(), LEADER_LEASE, identity.clone()).into(),
             leadership: Mutex::default(),
             leaving: AtomicBool::new(false),
+            beating: Arc::default(),
             me: Replica { name, identity, release, logic, late: false },
             leases,
         }
@@ -82,6 +88,7 @@ impl Replicas {
         self.leaving.store(true, Ordering::Relaxed);
         self.leadership.lock().take();
         let mut leader = self.leader.lock().await;
+        let _last_heartbeat_answered = self.beating.lock().await;
         let (deleted, resigned) = tokio::join!(self.leases.delete(&self.lease_name), leader.pass_on(None));
         if let Err(error) = deleted.and(resigned) {
             tracing::warn!(%error, "cannot withdraw; the other replicas will notice by themselves");
@@ -102,7 +109,14 @@ impl Replicas {
         loop {
             ticks.tick().await;
             let lease = roster::announcement(&self.lease_name, &self.me, started, jiff::Timestamp::now());
-            match self.leases.announce(&self.lease_name, &lease).await {
+            let (leases, name) = (self.leases.clone(), self.lease_name.clone());
+            let beating = self.beating.clone().lock_owned().await;
+            let announce = tokio::spawn(async move {
+                let _until_answered = beating;
+                leases.announce(&name, &lease).await
+            });
+            let Ok(answer) = announce.await else { continue };
+            match answer {
                 Ok(()) => health.working("heartbeat"),
                 Err(error) => health.failing("heartbeat", format!("cannot write this replica's Lease: {error}")),
             }

@@ -6,7 +6,10 @@ use cloudseed_cluster::{
     ApiError, Client, Fault,
     lease::{Elector, RETRY_PERIOD, Standing},
 };
-use cloudseed_core::{placement::Replica, provider::Fence};
+use cloudseed_core::{
+    placement::Replica,
+    provider::{Fence, Provider},
+};
 use cloudseed_crds::CloudControllerConfig;
 use kube::ResourceExt;
 use tokio::time::{sleep_until, timeout_at};
@@ -31,10 +34,18 @@ pub struct Leases {
 
 impl Leases {
     pub fn new(connection: &Connection, me: &Replica, config: &CloudControllerConfig) -> Self {
+        Self {
+            cluster_id: connection.identity.id.clone(),
+            ..Self::at(&connection.api, &*connection.provider, me, config)
+        }
+    }
+
+    /// Those of a cluster that has not been asked who it is.
+    pub fn at(api: &Client, provider: &dyn Provider, me: &Replica, config: &CloudControllerConfig) -> Self {
         let config_uid = config.uid().unwrap_or_default();
-        let names = [CONTROLLER_LEASE].into_iter().chain(connection.provider.stock_leases().iter().copied());
-        let elector = |name| Elector::new(connection.api.clone(), name, format!("{}_{config_uid}", me.identity));
-        Self { cluster_id: connection.identity.id.clone(), electors: names.map(elector).collect(), config_uid }
+        let names = [CONTROLLER_LEASE].into_iter().chain(provider.stock_leases().iter().copied());
+        let elector = |name| Elector::new(api.clone(), name, format!("{}_{config_uid}", me.identity));
+        Self { cluster_id: String::new(), electors: names.map(elector).collect(), config_uid }
     }
 
     /// Hands the Leases to the replica with this identity, or leaves them free.
@@ -133,12 +144,14 @@ impl Leases {
     /// The standing of all Leases together, and the name of the one that decides it.
     async fn step(&mut self, may_acquire: bool) -> Result<(&'static str, Standing), ApiError> {
         let mut earliest = None;
+        let mut missing = None;
+        // Expiry counts from first sight, so the later ones are looked at while an earlier one is awaited.
         for elector in &mut self.electors {
-            match elector.step(may_acquire).await? {
+            match elector.step(may_acquire && missing.is_none()).await? {
                 Standing::Held { until } => earliest = earliest.or(Some(until)),
-                other => return Ok((elector.name(), other)),
+                other => missing = missing.or(Some((elector.name(), other))),
             }
         }
-        Ok((CONTROLLER_LEASE, earliest.map_or(Standing::Free, |until| Standing::Held { until })))
+        Ok(missing.unwrap_or((CONTROLLER_LEASE, earliest.map_or(Standing::Free, |until| Standing::Held { until }))))
     }
 }

@@ -38,6 +38,8 @@ const BACKOFF: Backoff = Backoff::seconds(1, 20);
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// How long a write in flight may hold up a hand-over. After that the Lease is left to expire instead.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a cluster that never answered may hold up its supervisor's end.
+const INHERITANCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the fleet wants of a supervisor.
 #[derive(Clone)]
@@ -71,6 +73,8 @@ struct Supervisor {
     secrets: Secrets,
     /// These outlive a session, so that a Lease can be passed on while the cluster is failing.
     leases: Option<Leases>,
+    /// The last owner may have passed the Leases to us, and no session has looked at them yet.
+    may_inherit: bool,
     /// Kept between sessions, so that its account remembers the budget and refused logins.
     provider: Option<Arc<dyn Provider>>,
 }
@@ -83,6 +87,7 @@ pub async fn supervise(operator: Arc<Operator>, duty: watch::Receiver<Duty>) {
         operator,
         duty,
         leases: None,
+        may_inherit: false,
         provider: None,
     };
     supervisor.run().await;
@@ -129,6 +134,7 @@ impl Supervisor {
             let resting = self.resting(config);
             return Some(resting);
         }
+        self.may_inherit |= self.provider.is_none() && config.spec.mode == Mode::Active;
         let inputs = tokio::select! {
             inputs = self.operator.connector.inputs(config, &mut self.secrets) => inputs,
             () = superseded(&mut self.duty, duty, |_| false) => return None,
@@ -181,6 +187,7 @@ impl Supervisor {
         if let Some(old) = leases.as_mut().filter(|old| old.cluster_id != connection.identity.id) {
             Box::pin(old.pass_on(None)).await;
         }
+        self.may_inherit = false;
         *leases = active.then(|| Leases::new(&connection, &operator.replicas.me, config));
         let purpose = if active { Purpose::Write } else { Purpose::Plan(Priority::Background) };
         let session = Session::new(connection, logic, purpose, operator.resync_interval, &operator.replicas.me.name);
@@ -225,10 +232,22 @@ impl Supervisor {
     }
 
     async fn leave(&mut self, duty: &Duty, successor: Option<&str>) {
+        if self.may_inherit && self.leases.is_none() {
+            let _else_they_expire =
+                tokio::time::timeout(INHERITANCE_TIMEOUT, self.pass_inherited(duty, successor)).await;
+        }
         self.pass_leases(successor).await;
         let nobody_left = self.operator.replicas.live().borrow().is_empty();
         if nobody_left && !duty.deleted {
             self.reporter.last_word(&self.resting(&duty.config)).await;
+        }
+    }
+
+    async fn pass_inherited(&mut self, duty: &Duty, successor: Option<&str>) {
+        if let Ok(inputs) = self.operator.connector.inputs(&duty.config, &mut self.secrets).await {
+            Leases::at(&inputs.api, &*inputs.provider, &self.operator.replicas.me, &duty.config)
+                .pass_on(successor)
+                .await;
         }
     }
 

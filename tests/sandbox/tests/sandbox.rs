@@ -120,7 +120,7 @@ async fn litter(cluster: &Cluster) {
     cluster.apply(WIDGET_CRD).await;
     cluster.apply_object(&widget(1)).await;
     let everything = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]});
-    cluster.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/cloudseed", &everything).await;
+    cluster.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/cloudseed-user-cluster", &everything).await;
 }
 
 async fn is_clean(cluster: &Cluster) {

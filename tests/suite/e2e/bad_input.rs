@@ -48,14 +48,19 @@ async fn a_broken_config_names_its_cause_and_heals_once_mended() {
         (base("exec").kubeconfig(&with_user(runs_a_program)), "InvalidKubeconfig", "`exec`"),
         (base("token-file").kubeconfig(&with_user(reads_a_file)), "InvalidKubeconfig", "`tokenFile`"),
         (base("key-file").kubeconfig(&with_user(reads_a_key)), "InvalidKubeconfig", "`client-key`"),
+        (
+            base("elsewhere").kubeconfig(&good.replace("127.0.0.1", "127.0.0.2")),
+            "InvalidKubeconfig",
+            "--allow-api-server",
+        ),
         (base("unknown-user").kubeconfig(&cluster.kubeconfig(Identity::Refused)), "ClusterUnauthorized", "401"),
         (base("no-rights").kubeconfig(&cluster.kubeconfig(Identity::NoRights)), "ClusterForbidden", "kube-system"),
-        (base("refused-token").token(&revoked), "CredentialsRefused", "token"),
+        (base("refused-token").token(&revoked), "CredentialsRefused", "valid credentials"),
         (base("unknown-logic").pin("v99"), "UnknownLogicVersion", "v1, v2, v3, v4"),
     ];
     let broken =
         join_all(cases.map(|(config, reason, part)| async move { (config.create().await, reason, part) })).await;
-    world.operator().await;
+    world.replica("a").args(["--allow-api-server=127.0.0.1"]).start().await;
     for (config, reason, part) in &broken {
         let reported = assert_reported(&world, config, reason, &[part]).await;
         assert_eq!(reported.condition_status("Stalled"), Some("True"), "{}", config.name);
