@@ -35,6 +35,9 @@ endpoints:
   azureAuthority: ""
   huawei: ""
 
+# Domains beside Huawei's own that a tenant's `cloud` and `auth-url` may name. See docs/huawei.md.
+huaweiDomains: []
+
 # Let Azure configs log in as the ServiceAccount azure-workload-identity of their own namespace. See docs/azure.md.
 azureWorkloadIdentity: false
 

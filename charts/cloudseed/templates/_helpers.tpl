@@ -56,6 +56,9 @@ labels:
 {{- range .Values.allowedApiServers }}
 - {{ printf "--allow-api-server=%s" . | quote }}
 {{- end }}
+{{- range .Values.huaweiDomains }}
+- {{ printf "--huawei-domain=%s" . | quote }}
+{{- end }}
 {{- $flags := dict "hetzner" "hetzner-endpoint" "robot" "robot-endpoint" "azure" "azure-endpoint" "azureAuthority" "azure-authority" "huawei" "huawei-endpoint" }}
 {{- range $key, $url := .Values.endpoints }}
 {{- if $url }}
