@@ -25,6 +25,7 @@ use crate::{ConfigStatus, providers::ProviderSpec};
     printcolumn(name = "Balancers", type_ = "integer", json_path = ".status.loadBalancers.total"),
     printcolumn(name = "Findings", type_ = "integer", json_path = ".status.findingsTotal"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name":"Image","type":"string","priority":1,"jsonPath":".status.version.image"}"#,
     printcolumn = r#"{"name":"Replica","type":"string","priority":1,"jsonPath":".status.replica"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
@@ -47,7 +48,7 @@ pub struct ConfigSpec {
     pub controllers: Controllers,
     /// Pins the version, whatever the cluster's minor and any policy say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<Version>,
+    pub version: Option<Pin>,
 }
 
 fn default_cluster_name() -> String {
@@ -105,9 +106,9 @@ pub struct RoutesSpec {
     pub cluster_cidrs: Vec<String>,
 }
 
-/// The behaviour, and optionally the build, that serves a cluster.
+/// The behaviour, and optionally the build, that serves a cluster. It has no `image`, which only a policy may name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Version {
+pub struct Pin {
     /// A logic version, such as `v3`.
     #[schemars(length(min = 1, max = 32))]
     pub logic: String,

@@ -7,6 +7,7 @@ mod policy;
 pub mod providers;
 mod status;
 
+pub use cloudseed_core::rollout::Version;
 pub use config::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

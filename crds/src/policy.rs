@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudseed_core::{
-    rollout::{self, Entry, LAST_WAVE, Policy, Progress, Selector, Strategy, Wave},
+    rollout::{Entry, LAST_WAVE, Policy, Progress, Selector, Strategy, Wave},
     text::clip,
 };
 use jiff::SignedDuration;
@@ -10,7 +10,7 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Version;
+use crate::{Pin, Version};
 
 /// On a config: the version that a policy gave it. The operator writes it, and its text decides nothing.
 pub const ASSIGNED_VERSION_ANNOTATION: &str = "cloudseed.dev/assigned-version";
@@ -19,6 +19,8 @@ pub const OVERLAPPING: &str = "Overlapping";
 pub const MINORS_COVERED: &str = "MinorsCovered";
 
 const DURATION: &str = r"^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$";
+const LOGIC_NEEDS_A_PROVIDER: &str = "self.provider in ['hetzner', 'azure', 'huawei', 'webhook'] || \
+                                      !has(self.versions) || self.versions.all(entry, has(entry.image))";
 
 /// Which version each Kubernetes minor runs, and how a change spreads.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,9 +43,13 @@ const DURATION: &str = r"^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$";
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new(LOGIC_NEEDS_A_PROVIDER).message(
+    "only hetzner, azure, huawei and webhook have logic versions; any other provider needs an image"
+))]
 pub struct PolicySpec {
-    /// The provider whose configs it selects. It cannot change.
-    #[schemars(extend("enum" = ["hetzner", "azure", "huawei", "webhook"]))]
+    /// Whose configs it selects: `hetzner`, `azure`, `huawei`, `webhook`, or the name of a stock cloud such as `aws`.
+    /// It cannot change.
+    #[schemars(length(max = 32), regex(pattern = r"^[a-z]([a-z0-9-]*[a-z0-9])?$"))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("provider is immutable"))]
     pub provider: String,
     /// Narrows it to the configs with these labels. Where several policies select a cluster and list its minor, one
@@ -61,6 +67,14 @@ pub struct PolicySpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.logic) != has(self.image)", "message": "set either logic or image"},
+    {"rule": "has(self.logic) || !has(self.release)", "message": "release goes with logic, not with image"},
+    {
+        "rule": "has(self.image) || !(has(self.command) || has(self.args) || has(self.env))",
+        "message": "command, args and env go with image",
+    },
+]))]
 pub struct MinorVersion {
     /// The minor, in quotes: `"1.30"`.
     #[schemars(regex(pattern = r"^1\.[1-9][0-9]{0,2}$"))]
@@ -133,15 +147,25 @@ pub struct PolicyStatus {
     pub conditions: Vec<Condition>,
 }
 
-impl From<Version> for rollout::Version {
-    fn from(Version { logic, release }: Version) -> Self {
-        Self { logic, release }
+impl From<Pin> for Version {
+    fn from(Pin { logic, release }: Pin) -> Self {
+        Self { logic, release, ..Self::default() }
     }
 }
 
-impl From<rollout::Version> for Version {
-    fn from(rollout::Version { logic, release }: rollout::Version) -> Self {
-        Self { logic, release }
+impl PolicySpec {
+    fn check(&self, version: &Version) -> Result<(), String> {
+        version.check()?;
+        match (self.provider.as_str(), version.is_image()) {
+            ("hetzner" | "azure" | "huawei", true) if version.env.iter().any(|it| it.credentials_key.is_some()) => {
+                Err("`credentialsKey` is only for stock clouds, whose configs have `credentialsSecretRef`".to_owned())
+            }
+            ("hetzner" | "azure" | "huawei", _) | ("webhook", false) => Ok(()),
+            ("webhook", true) => Err("the webhook provider has no image".to_owned()),
+            ("stock", _) => Err("`provider` must be the configs' `provider.stock.name`, such as aws".to_owned()),
+            (_, true) => Ok(()),
+            (cloud, false) => Err(format!("cloudseed has no logic for {cloud}; name an `image`")),
+        }
     }
 }
 
@@ -152,7 +176,10 @@ impl From<&ProviderVersionPolicy> for Policy {
         let mut versions = BTreeMap::new();
         for MinorVersion { kubernetes, version, paused, approve, abort, retry } in policy.spec.versions.iter().cloned()
         {
-            let entry = Entry { version: version.into(), paused: paused == Some(true), approve, abort, retry };
+            if let Err(why) = policy.spec.check(&version) {
+                strategy = Err(format!("the version for {kubernetes} is not valid: {why}"));
+            }
+            let entry = Entry { version, paused: paused == Some(true), approve, abort, retry };
             match kubernetes.parse().map(|minor| versions.insert(minor, entry)) {
                 Ok(None) => {}
                 Ok(Some(_)) => strategy = Err(format!("versions lists {kubernetes} twice")),
@@ -213,6 +240,29 @@ mod tests {
     fn durations_read_as_in_go_and_have_defaults() {
         let Strategy { soak, deadline, .. } = strategy(&["1.28"], json!({"soak": "1h30m5s"})).unwrap();
         assert_eq!((soak.as_secs(), deadline.as_secs()), (5405, 900));
+    }
+
+    #[test]
+    fn a_version_must_suit_its_provider() {
+        let keyed = json!({"image": "i", "env": [{"name": "A", "credentialsKey": "a"}]});
+        for (provider, mut version, complaint) in [
+            ("hetzner", json!({"image": "i"}), ""),
+            ("aws", keyed.clone(), ""),
+            ("hetzner", keyed, "only for stock clouds"),
+            ("hetzner", json!({}), "either `logic` or `image`"),
+            ("hetzner", json!({"logic": "v1", "image": "i"}), "either `logic` or `image`"),
+            ("hetzner", json!({"logic": "v1", "args": ["--v=2"]}), "go with `image`"),
+            ("hetzner", json!({"image": "i", "release": "r"}), "goes with `logic`"),
+            ("aws", json!({"image": "i", "env": [{"name": "A"}]}), "either `value` or `credentialsKey`"),
+            ("aws", json!({"logic": "v1"}), "no logic for aws"),
+            ("webhook", json!({"image": "i"}), "has no image"),
+            ("stock", json!({"image": "i"}), "such as aws"),
+        ] {
+            version["kubernetes"] = json!("1.30");
+            let spec = serde_json::from_value(json!({"provider": provider, "versions": [version]})).unwrap();
+            let error = Policy::from(&ProviderVersionPolicy::new("p", spec)).strategy.err().unwrap_or_default();
+            assert!(error.contains(complaint) && error.is_empty() == complaint.is_empty(), "{version}: {error}");
+        }
     }
 
     #[test]

@@ -215,4 +215,6 @@ pub struct PreflightStatus {
     pub digest: Option<String>,
     /// Why there is no plan.
     pub error: Option<String>,
+    /// What the result does not cover. An image has no plan, so only its Deployment is tried.
+    pub note: Option<String>,
 }

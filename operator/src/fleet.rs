@@ -159,7 +159,7 @@ impl Fleet {
         let need = Need {
             config_uid: uid,
             release: version.as_ref().and_then(|version| version.release.as_deref()),
-            logic: version.as_ref().map(|version| version.logic.as_str()),
+            logic: version.as_ref().map(|version| version.need()),
         };
         let role = placement::role(&self.operator.replicas.me.identity, &self.live.borrow(), need);
         let duty = Duty { config, role, deleted: false };

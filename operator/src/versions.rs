@@ -57,13 +57,13 @@ impl Versions {
     /// The config's pin, else what its policy says, else the default for the minor.
     pub fn choose(&self, config: &CloudControllerConfig, minor: Minor) -> Version {
         let choice = self.choice(config, Some(minor));
-        choice.map_or_else(|| rollout::Version::default_for(minor), |choice| choice.version).into()
+        choice.map_or_else(|| rollout::Version::default_for(minor), |choice| choice.version)
     }
 
     /// The version by what the config itself shows, which is all that replicas other than the owner know. None until
     /// the cluster's minor has been reported.
     pub fn expected(&self, config: &CloudControllerConfig) -> Option<Version> {
-        self.choice(config, reported_minor(config)).map(|choice| choice.version.into())
+        self.choice(config, reported_minor(config)).map(|choice| choice.version)
     }
 
     /// Why a session has its version. `pinned` is as of its start, so that a removed pin is never taken for a policy's.
@@ -150,7 +150,7 @@ fn cluster_at(config: &CloudControllerConfig, minor: Option<Minor>) -> Cluster {
         id: rollout::cluster_id(config.metadata.uid.as_deref().unwrap_or_default()),
         name: format!("{}/{}", config.namespace().unwrap_or_default(), config.name_any()),
         generation: config.metadata.generation.unwrap_or_default(),
-        provider: config.spec.provider.chosen().map_or("", |provider| provider.name()).to_owned(),
+        provider: config.spec.provider.chosen().map_or("", |provider| provider.cloud()).to_owned(),
         labels: config.labels().clone(),
         mode: match config.spec.mode {
             Mode::Active => rollout::Mode::Active,
@@ -159,11 +159,11 @@ fn cluster_at(config: &CloudControllerConfig, minor: Option<Minor>) -> Cluster {
         },
         pin: config.spec.version.clone().map(Into::into),
         minor,
-        running: source.and(status).and_then(|status| status.version.clone()).map(Into::into),
+        running: source.and(status).and_then(|status| status.version.clone()),
         from_policy: source.is_some_and(|source| source.kind.is_policy()),
         ready: current.is_some_and(|status| status.is_ready()),
         sync: current.and_then(|status| status.sync.clone()).map(|sync| rollout::Resync {
-            version: sync.version.into(),
+            version: sync.version,
             request: sync.request,
             failing: sync.failing.into_iter().collect(),
         }),

@@ -3,6 +3,7 @@
 pub mod azure;
 pub mod hetzner;
 pub mod huawei;
+pub mod stock;
 pub mod webhook;
 
 use kube::KubeSchema;
@@ -23,10 +24,13 @@ pub struct ProviderSpec {
     /// A load balancer service that implements the webhook contract. It has no machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook: Option<webhook::WebhookSpec>,
+    /// Any other cloud. It runs its own CCM image, which a policy names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stock: Option<stock::StockSpec>,
 }
 
 const EXACTLY_ONE: &str =
-    "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook)].exists_one(set, set)";
+    "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook), has(self.stock)].exists_one(set, set)";
 
 /// The one provider that a config names.
 #[derive(Clone, Copy, Debug)]
@@ -35,15 +39,25 @@ pub enum Chosen<'a> {
     Azure(&'a azure::AzureSpec),
     Huawei(&'a huawei::HuaweiSpec),
     Webhook(&'a webhook::WebhookSpec),
+    Stock(&'a stock::StockSpec),
 }
 
-impl Chosen<'_> {
+impl<'a> Chosen<'a> {
+    /// What a policy's `provider` calls it. For a stock cloud that is a tenant's text.
+    pub fn cloud(self) -> &'a str {
+        match self {
+            Self::Stock(spec) if !stock::RESERVED_NAMES.contains(&spec.name.as_str()) => &spec.name,
+            other => other.name(),
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Hetzner(_) => "hetzner",
             Self::Azure(_) => "azure",
             Self::Huawei(_) => "huawei",
             Self::Webhook(_) => "webhook",
+            Self::Stock(_) => "stock",
         }
     }
 }
@@ -57,6 +71,7 @@ impl ProviderSpec {
             self.azure.as_ref().map(Chosen::Azure),
             self.huawei.as_ref().map(Chosen::Huawei),
             self.webhook.as_ref().map(Chosen::Webhook),
+            self.stock.as_ref().map(Chosen::Stock),
         ];
         let mut set = all.into_iter().flatten();
         set.next().filter(|_| set.next().is_none())

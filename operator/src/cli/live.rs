@@ -72,7 +72,7 @@ impl Reach {
         priority: Priority,
     ) -> Result<Live, Problem> {
         let connection = self.connector.inputs(config, &mut self.secrets(config)).await?.connect().await?;
-        let logic = match (logic, config.spec.version.as_ref().or(standing.version.as_ref())) {
+        let logic = match (logic, config.spec.version.clone().map(Into::into).or(standing.version.clone())) {
             (Some(logic), _) => logic,
             (None, Some(version)) => {
                 Logic::named(&version.logic).map_err(|why| Problem::new(Reason::UnknownLogicVersion, why))?

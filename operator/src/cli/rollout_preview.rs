@@ -63,6 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         let version = Version {
             logic: logic.clone().unwrap_or_else(|| entry.version.logic.clone()),
             release: release.clone().or_else(|| entry.version.release.clone()).filter(|name| !name.is_empty()),
+            ..Version::default()
         };
         let (members, rollout) = (policy.members(minor, &policies, &clusters), policy.progress.of(minor));
         let moving = moving(forecast(strategy, &members, rollout, &version), &members, rollout, &version);
@@ -160,16 +161,15 @@ async fn found(
     rollout: Option<&Rollout>,
 ) -> Option<Found> {
     let config = config.filter(|config| config.spec.mode == cloudseed_crds::Mode::Active)?;
-    let version = version.clone().into();
     if let Some(reach) = reach {
         let plan =
             |logic| async move { Ok(reach.plan(config, Some(logic), Priority::Background).await?.survey.snapshot) };
-        let changes = Box::pin(preflight::difference(config, &version, plan)).await;
+        let changes = Box::pin(preflight::difference(config, version, plan)).await;
         return Some(changes.map(|changes| (count(changes.len()), changes.iter().map(planned_action).collect())));
     }
     let request = &rollout?.batch.as_ref()?.request;
     let published =
-        config.status.as_ref()?.preflight.clone().filter(|p| p.version == version && p.request == *request)?;
+        config.status.as_ref()?.preflight.clone().filter(|p| p.version == *version && p.request == *request)?;
     Some(published.error.map_or(Ok((published.destructive_total, published.destructive)), Err))
 }
 

@@ -113,7 +113,7 @@ fn jobs(operator: &Operator) -> Vec<Job> {
             Some(_) => return None,
         };
         let ours = placement::role(&me.identity, &live.borrow(), need) == Role::Owner;
-        ours.then(|| Job { config, version: rollout.version.clone().into(), request: request.to_owned(), rest })
+        ours.then(|| Job { config, version: rollout.version.clone(), request: request.to_owned(), rest })
     };
     operator.configs.all().into_iter().filter_map(job).collect()
 }
@@ -131,6 +131,7 @@ async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: J
         destructive_total: count(changes.len()),
         digest: (!lines.is_empty()).then(|| short_digest(&lines)),
         error: found.as_ref().err().map(|error| clip(error, 500)),
+        note: None,
     };
     // This is the one field that a replica other than the owner writes. Each null clears what an earlier answer left.
     let mut fields = json!(preflight);

@@ -265,7 +265,7 @@ async fn a_bad_policy_is_refused_or_says_what_is_wrong_and_moves_nothing() {
         (json!({"versions": [entry, entry]}), "Duplicate"),
         (json!({"versions": [{"kubernetes": 1.3, "logic": "v2"}]}), "must be of type string"),
         (json!({"versions": [{"kubernetes": "v1.28.3", "logic": "v2"}]}), "versions[0].kubernetes"),
-        (json!({"versions": [{"kubernetes": "1.28"}]}), "versions[0].logic"),
+        (json!({"versions": [{"kubernetes": "1.28"}]}), "set either logic or image"),
         (json!({"versions": [{"kubernetes": "1.28", "logic": "v2", "abort": "yes"}]}), "versions[0].abort"),
         (json!({"provider": "azure"}), "provider is immutable"),
         (json!({"rollout": {"soak": "10 minutes"}}), "rollout.soak"),

@@ -44,6 +44,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.version.image
+      name: Image
+      priority: 1
+      type: string
     - jsonPath: .status.replica
       name: Replica
       priority: 1
@@ -320,6 +324,57 @@ spec:
                     required:
                     - configSecretRef
                     type: object
+                  stock:
+                    description: Any other cloud. It runs its own CCM image, which a policy names.
+                    nullable: true
+                    properties:
+                      configSecretRef:
+                        description: The file for the image's `--cloud-config`. Every preset needs one.
+                        nullable: true
+                        properties:
+                          key:
+                            default: config
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      credentialsSecretRef:
+                        description: |-
+                          The login, in the keys `accessKeyId` and `secretAccessKey` (aws), `serviceAccount` (gcp), `username` and
+                          `password` (vsphere, unless the cloud config has them), or those that the policy's `env` names.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The name of a Secret in the config's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      name:
+                        description: >-
+                          The cloud, as a policy's `provider` names it. `aws`, `openstack`, `vsphere` and
+                          `gcp` have presets.
+                        maxLength: 32
+                        pattern: ^[a-z]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            name the cloud, such as aws; hetzner, azure, huawei and webhook have fields of
+                            their own
+                          rule: "!(self in ['hetzner', 'azure', 'huawei', 'webhook', 'stock'])"
+                    required:
+                    - name
+                    type: object
                   webhook:
                     description: >-
                       A load balancer service that implements the webhook contract. It has no
@@ -348,7 +403,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: exactly one provider must be set
-                  rule: "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook)].exists_one(set, set)"
+                  rule: "[has(self.hetzner), has(self.azure), has(self.huawei), has(self.webhook), has(self.stock)].exists_one(set, set)"
               version:
                 description: Pins the version, whatever the cluster's minor and any policy say.
                 nullable: true
@@ -608,12 +663,67 @@ spec:
                     description: Why there is no plan.
                     nullable: true
                     type: string
+                  note:
+                    description: >-
+                      What the result does not cover. An image has no plan, so only its Deployment is
+                      tried.
+                    nullable: true
+                    type: string
                   request:
                     description: The rollout's request that it answers.
                     type: string
                   version:
                     description: The version that planned.
                     properties:
+                      args:
+                        description: Further arguments for the image. They follow the derived ones.
+                        items:
+                          maxLength: 256
+                          type: string
+                        maxItems: 16
+                        type: array
+                      command:
+                        description: Replaces the image's entry point, and the preset's.
+                        items:
+                          maxLength: 256
+                          type: string
+                        maxItems: 8
+                        type: array
+                      env:
+                        description: >-
+                          Further environment variables for the image. They replace derived ones of the
+                          same name.
+                        items:
+                          properties:
+                            credentialsKey:
+                              description: >-
+                                Or the key that holds its value, in the Secret of the config's
+                                `provider.stock.credentialsSecretRef`.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The variable's name.
+                              maxLength: 64
+                              pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                              type: string
+                            value:
+                              description: Its value. Statuses show it, so it must be no secret.
+                              maxLength: 256
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      image:
+                        description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                        maxLength: 400
+                        nullable: true
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                        type: string
                       logic:
                         description: A logic version, such as `v3`.
                         maxLength: 32
@@ -626,8 +736,6 @@ spec:
                         nullable: true
                         pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                         type: string
-                    required:
-                    - logic
                     type: object
                 required:
                 - completedAt
@@ -729,6 +837,55 @@ spec:
                   version:
                     description: The version that it ran under.
                     properties:
+                      args:
+                        description: Further arguments for the image. They follow the derived ones.
+                        items:
+                          maxLength: 256
+                          type: string
+                        maxItems: 16
+                        type: array
+                      command:
+                        description: Replaces the image's entry point, and the preset's.
+                        items:
+                          maxLength: 256
+                          type: string
+                        maxItems: 8
+                        type: array
+                      env:
+                        description: >-
+                          Further environment variables for the image. They replace derived ones of the
+                          same name.
+                        items:
+                          properties:
+                            credentialsKey:
+                              description: >-
+                                Or the key that holds its value, in the Secret of the config's
+                                `provider.stock.credentialsSecretRef`.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The variable's name.
+                              maxLength: 64
+                              pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                              type: string
+                            value:
+                              description: Its value. Statuses show it, so it must be no secret.
+                              maxLength: 256
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      image:
+                        description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                        maxLength: 400
+                        nullable: true
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                        type: string
                       logic:
                         description: A logic version, such as `v3`.
                         maxLength: 32
@@ -741,8 +898,6 @@ spec:
                         nullable: true
                         pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                         type: string
-                    required:
-                    - logic
                     type: object
                 required:
                 - completedAt
@@ -752,6 +907,55 @@ spec:
                 description: The version in force.
                 nullable: true
                 properties:
+                  args:
+                    description: Further arguments for the image. They follow the derived ones.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 16
+                    type: array
+                  command:
+                    description: Replaces the image's entry point, and the preset's.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 8
+                    type: array
+                  env:
+                    description: >-
+                      Further environment variables for the image. They replace derived ones of the
+                      same name.
+                    items:
+                      properties:
+                        credentialsKey:
+                          description: >-
+                            Or the key that holds its value, in the Secret of the config's
+                            `provider.stock.credentialsSecretRef`.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The variable's name.
+                          maxLength: 64
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        value:
+                          description: Its value. Statuses show it, so it must be no secret.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                  image:
+                    description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                    maxLength: 400
+                    nullable: true
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                    type: string
                   logic:
                     description: A logic version, such as `v3`.
                     maxLength: 32
@@ -764,8 +968,6 @@ spec:
                     nullable: true
                     pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                     type: string
-                required:
-                - logic
                 type: object
               versionSource:
                 description: Why that version.

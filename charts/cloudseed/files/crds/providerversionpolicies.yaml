@@ -93,12 +93,11 @@ spec:
                     type: object
                 type: object
               provider:
-                description: The provider whose configs it selects. It cannot change.
-                enum:
-                - hetzner
-                - azure
-                - huawei
-                - webhook
+                description: |-
+                  Whose configs it selects: `hetzner`, `azure`, `huawei`, `webhook`, or the name of a stock cloud such as `aws`.
+                  It cannot change.
+                maxLength: 32
+                pattern: ^[a-z]([a-z0-9-]*[a-z0-9])?$
                 type: string
                 x-kubernetes-validations:
                 - message: provider is immutable
@@ -223,7 +222,7 @@ spec:
                   One entry for each minor. Changing an entry's version starts a rollout for that
                   minor alone.
                 items:
-                  description: The behaviour, and optionally the build, that serves a cluster.
+                  description: "What serves a cluster: `logic` with an optional `release`, or else an `image`."
                   properties:
                     abort:
                       description: Set it to the minor's `id` in the status to roll that rollout back.
@@ -234,6 +233,55 @@ spec:
                       description: Set it to the minor's `approval` in the status to let the rollout go on.
                       nullable: true
                       pattern: ^a-[0-9a-f]{10}$
+                      type: string
+                    args:
+                      description: Further arguments for the image. They follow the derived ones.
+                      items:
+                        maxLength: 256
+                        type: string
+                      maxItems: 16
+                      type: array
+                    command:
+                      description: Replaces the image's entry point, and the preset's.
+                      items:
+                        maxLength: 256
+                        type: string
+                      maxItems: 8
+                      type: array
+                    env:
+                      description: >-
+                        Further environment variables for the image. They replace derived ones of the
+                        same name.
+                      items:
+                        properties:
+                          credentialsKey:
+                            description: >-
+                              Or the key that holds its value, in the Secret of the config's
+                              `provider.stock.credentialsSecretRef`.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          name:
+                            description: The variable's name.
+                            maxLength: 64
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            type: string
+                          value:
+                            description: Its value. Statuses show it, so it must be no secret.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 16
+                      type: array
+                    image:
+                      description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                      maxLength: 400
+                      nullable: true
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
                       type: string
                     kubernetes:
                       description: "The minor, in quotes: `\"1.30\"`."
@@ -264,8 +312,14 @@ spec:
                       type: string
                   required:
                   - kubernetes
-                  - logic
                   type: object
+                  x-kubernetes-validations:
+                  - message: set either logic or image
+                    rule: has(self.logic) != has(self.image)
+                  - message: release goes with logic, not with image
+                    rule: has(self.logic) || !has(self.release)
+                  - message: command, args and env go with image
+                    rule: has(self.image) || !(has(self.command) || has(self.args) || has(self.env))
                 maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
@@ -274,6 +328,13 @@ spec:
             required:
             - provider
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                only hetzner, azure, huawei and webhook have logic versions; any other provider
+                needs an image
+              rule: >-
+                self.provider in ['hetzner', 'azure', 'huawei', 'webhook'] ||
+                !has(self.versions) || self.versions.all(entry, has(entry.image))
           status:
             description: >-
               Where each rollout stands. It is all that rollouts remember, and says which
@@ -363,15 +424,67 @@ spec:
                     version:
                       description: The version that it brought.
                       properties:
+                        args:
+                          description: Further arguments for the image. They follow the derived ones.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: Replaces the image's entry point, and the preset's.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 8
+                          type: array
+                        env:
+                          description: >-
+                            Further environment variables for the image. They replace derived ones of the
+                            same name.
+                          items:
+                            properties:
+                              credentialsKey:
+                                description: >-
+                                  Or the key that holds its value, in the Secret of the config's
+                                  `provider.stock.credentialsSecretRef`.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              name:
+                                description: The variable's name.
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: Its value. Statuses show it, so it must be no secret.
+                                maxLength: 256
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                        image:
+                          description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                          maxLength: 400
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                          type: string
                         logic:
                           description: A logic version, such as `v3`.
+                          maxLength: 32
+                          minLength: 1
                           type: string
                         release:
-                          description: The pool of replicas. The main replicas when absent.
+                          description: >-
+                            The pool of replicas, started with `--release`, that serves the cluster. The
+                            main replicas when absent.
                           nullable: true
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                           type: string
-                      required:
-                      - logic
                       type: object
                   required:
                   - finishedAt
@@ -413,15 +526,67 @@ spec:
                     version:
                       description: The version that it brought.
                       properties:
+                        args:
+                          description: Further arguments for the image. They follow the derived ones.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: Replaces the image's entry point, and the preset's.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 8
+                          type: array
+                        env:
+                          description: >-
+                            Further environment variables for the image. They replace derived ones of the
+                            same name.
+                          items:
+                            properties:
+                              credentialsKey:
+                                description: >-
+                                  Or the key that holds its value, in the Secret of the config's
+                                  `provider.stock.credentialsSecretRef`.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              name:
+                                description: The variable's name.
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: Its value. Statuses show it, so it must be no secret.
+                                maxLength: 256
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                        image:
+                          description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                          maxLength: 400
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                          type: string
                         logic:
                           description: A logic version, such as `v3`.
+                          maxLength: 32
+                          minLength: 1
                           type: string
                         release:
-                          description: The pool of replicas. The main replicas when absent.
+                          description: >-
+                            The pool of replicas, started with `--release`, that serves the cluster. The
+                            main replicas when absent.
                           nullable: true
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                           type: string
-                      required:
-                      - logic
                       type: object
                   required:
                   - finishedAt
@@ -453,28 +618,132 @@ spec:
                           from:
                             description: The version to which a rollback returns them.
                             properties:
+                              args:
+                                description: Further arguments for the image. They follow the derived ones.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                maxItems: 16
+                                type: array
+                              command:
+                                description: Replaces the image's entry point, and the preset's.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              env:
+                                description: >-
+                                  Further environment variables for the image. They replace derived ones of the
+                                  same name.
+                                items:
+                                  properties:
+                                    credentialsKey:
+                                      description: >-
+                                        Or the key that holds its value, in the Secret of the config's
+                                        `provider.stock.credentialsSecretRef`.
+                                      maxLength: 253
+                                      minLength: 1
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The variable's name.
+                                      maxLength: 64
+                                      pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                      type: string
+                                    value:
+                                      description: Its value. Statuses show it, so it must be no secret.
+                                      maxLength: 256
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 16
+                                type: array
+                              image:
+                                description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                                maxLength: 400
+                                nullable: true
+                                pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                                type: string
                               logic:
                                 description: A logic version, such as `v3`.
+                                maxLength: 32
+                                minLength: 1
                                 type: string
                               release:
-                                description: The pool of replicas. The main replicas when absent.
+                                description: >-
+                                  The pool of replicas, started with `--release`, that serves the cluster. The
+                                  main replicas when absent.
                                 nullable: true
+                                pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                                 type: string
-                            required:
-                            - logic
                             type: object
                           to:
                             description: The version that they are to run.
                             properties:
+                              args:
+                                description: Further arguments for the image. They follow the derived ones.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                maxItems: 16
+                                type: array
+                              command:
+                                description: Replaces the image's entry point, and the preset's.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              env:
+                                description: >-
+                                  Further environment variables for the image. They replace derived ones of the
+                                  same name.
+                                items:
+                                  properties:
+                                    credentialsKey:
+                                      description: >-
+                                        Or the key that holds its value, in the Secret of the config's
+                                        `provider.stock.credentialsSecretRef`.
+                                      maxLength: 253
+                                      minLength: 1
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The variable's name.
+                                      maxLength: 64
+                                      pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                      type: string
+                                    value:
+                                      description: Its value. Statuses show it, so it must be no secret.
+                                      maxLength: 256
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 16
+                                type: array
+                              image:
+                                description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                                maxLength: 400
+                                nullable: true
+                                pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                                type: string
                               logic:
                                 description: A logic version, such as `v3`.
+                                maxLength: 32
+                                minLength: 1
                                 type: string
                               release:
-                                description: The pool of replicas. The main replicas when absent.
+                                description: >-
+                                  The pool of replicas, started with `--release`, that serves the cluster. The
+                                  main replicas when absent.
                                 nullable: true
+                                pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                                 type: string
-                            required:
-                            - logic
                             type: object
                         required:
                         - clusters
@@ -546,15 +815,67 @@ spec:
                       description: The last version that completed. New clusters take it.
                       nullable: true
                       properties:
+                        args:
+                          description: Further arguments for the image. They follow the derived ones.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: Replaces the image's entry point, and the preset's.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 8
+                          type: array
+                        env:
+                          description: >-
+                            Further environment variables for the image. They replace derived ones of the
+                            same name.
+                          items:
+                            properties:
+                              credentialsKey:
+                                description: >-
+                                  Or the key that holds its value, in the Secret of the config's
+                                  `provider.stock.credentialsSecretRef`.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              name:
+                                description: The variable's name.
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: Its value. Statuses show it, so it must be no secret.
+                                maxLength: 256
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                        image:
+                          description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                          maxLength: 400
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                          type: string
                         logic:
                           description: A logic version, such as `v3`.
+                          maxLength: 32
+                          minLength: 1
                           type: string
                         release:
-                          description: The pool of replicas. The main replicas when absent.
+                          description: >-
+                            The pool of replicas, started with `--release`, that serves the cluster. The
+                            main replicas when absent.
                           nullable: true
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                           type: string
-                      required:
-                      - logic
                       type: object
                     deferred:
                       description: >-
@@ -608,15 +929,67 @@ spec:
                       description: The version to which an undo leads.
                       nullable: true
                       properties:
+                        args:
+                          description: Further arguments for the image. They follow the derived ones.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: Replaces the image's entry point, and the preset's.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 8
+                          type: array
+                        env:
+                          description: >-
+                            Further environment variables for the image. They replace derived ones of the
+                            same name.
+                          items:
+                            properties:
+                              credentialsKey:
+                                description: >-
+                                  Or the key that holds its value, in the Secret of the config's
+                                  `provider.stock.credentialsSecretRef`.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              name:
+                                description: The variable's name.
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: Its value. Statuses show it, so it must be no secret.
+                                maxLength: 256
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                        image:
+                          description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                          maxLength: 400
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                          type: string
                         logic:
                           description: A logic version, such as `v3`.
+                          maxLength: 32
+                          minLength: 1
                           type: string
                         release:
-                          description: The pool of replicas. The main replicas when absent.
+                          description: >-
+                            The pool of replicas, started with `--release`, that serves the cluster. The
+                            main replicas when absent.
                           nullable: true
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                           type: string
-                      required:
-                      - logic
                       type: object
                     proven:
                       default: 0
@@ -649,15 +1022,67 @@ spec:
                     version:
                       description: The version that it brings.
                       properties:
+                        args:
+                          description: Further arguments for the image. They follow the derived ones.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 16
+                          type: array
+                        command:
+                          description: Replaces the image's entry point, and the preset's.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 8
+                          type: array
+                        env:
+                          description: >-
+                            Further environment variables for the image. They replace derived ones of the
+                            same name.
+                          items:
+                            properties:
+                              credentialsKey:
+                                description: >-
+                                  Or the key that holds its value, in the Secret of the config's
+                                  `provider.stock.credentialsSecretRef`.
+                                maxLength: 253
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              name:
+                                description: The variable's name.
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: Its value. Statuses show it, so it must be no secret.
+                                maxLength: 256
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                        image:
+                          description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                          maxLength: 400
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                          type: string
                         logic:
                           description: A logic version, such as `v3`.
+                          maxLength: 32
+                          minLength: 1
                           type: string
                         release:
-                          description: The pool of replicas. The main replicas when absent.
+                          description: >-
+                            The pool of replicas, started with `--release`, that serves the cluster. The
+                            main replicas when absent.
                           nullable: true
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
                           type: string
-                      required:
-                      - logic
                       type: object
                     watched:
                       description: The first 25 clusters that passed the gate, which stay watched to the end.

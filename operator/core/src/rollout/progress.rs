@@ -146,6 +146,7 @@ pub enum Reason {
     Paused,
     NoReplica,
     UnknownLogic,
+    NoDeploymentRights,
     DestructiveChanges,
     NoEvidence,
     Complete,
@@ -160,7 +161,7 @@ pub enum Reason {
 impl Reason {
     /// Whether the rollout waits for something that no approval can give.
     pub fn stalls(self) -> bool {
-        matches!(self, Self::NoReplica | Self::UnknownLogic)
+        matches!(self, Self::NoReplica | Self::UnknownLogic | Self::NoDeploymentRights)
     }
 }
 

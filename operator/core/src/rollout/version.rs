@@ -9,29 +9,112 @@ use serde::{Deserialize, Serialize};
 use super::Reason;
 use crate::{
     logic::{Logic, Minor},
-    text::some_of,
+    text::{digest, short_digest, some_of},
 };
 
-/// What serves a cluster. The planner only compares versions; [`Pools`] knows what they need.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+/// A replica lists this beside its logic versions while it has the rights to run images.
+pub const IMAGES: &str = "images";
+/// The remedy wherever those rights are missing.
+pub const NO_DEPLOYMENT_RIGHTS: &str =
+    "cloudseed has no rights on Deployments in the seed; set the chart value stockImages.enabled=true";
+
+/// What serves a cluster: `logic` with an optional `release`, or else an `image`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     /// A logic version, such as `v3`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(min = 1, max = 32))]
     pub logic: String,
-    /// The pool of replicas. The main replicas when absent.
+    /// The pool of replicas, started with `--release`, that serves the cluster. The main replicas when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$"))]
     pub release: Option<String>,
+    /// A stock CCM image, which runs as a Deployment in the config's namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 400), regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]*$"))]
+    pub image: Option<String>,
+    /// Replaces the image's entry point, and the preset's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 256)))]
+    pub command: Vec<String>,
+    /// Further arguments for the image. They follow the derived ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 256)))]
+    pub args: Vec<String>,
+    /// Further environment variables for the image. They replace derived ones of the same name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Variable {
+    /// The variable's name.
+    #[schemars(length(max = 64), regex(pattern = r"^[A-Za-z_][A-Za-z0-9_]*$"))]
+    pub name: String,
+    /// Its value. Statuses show it, so it must be no secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub value: Option<String>,
+    /// Or the key that holds its value, in the Secret of the config's `provider.stock.credentialsSecretRef`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub credentials_key: Option<String>,
 }
 
 impl Version {
     pub fn default_for(minor: Minor) -> Self {
-        Self { logic: Logic::default_for(minor).name.to_owned(), release: None }
+        Self { logic: Logic::default_for(minor).name.to_owned(), ..Self::default() }
+    }
+
+    pub fn is_image(&self) -> bool {
+        self.image.is_some()
+    }
+
+    /// What a replica must carry to serve it.
+    pub fn need(&self) -> &str {
+        if self.is_image() { IMAGES } else { &self.logic }
+    }
+
+    /// Changes with any part of it.
+    pub fn digest(&self) -> String {
+        let variables = self.env.iter().flat_map(|it| match (&it.value, &it.credentials_key) {
+            (Some(value), _) => [&*it.name, "value", value],
+            (None, key) => [&*it.name, "key", key.as_deref().unwrap_or_default()],
+        });
+        let lists = [digest(&self.command), digest(&self.args), digest(variables)];
+        let words = [Some(&self.logic), self.release.as_ref(), self.image.as_ref()];
+        short_digest(words.into_iter().map(|word| word.map_or("", String::as_str)).chain(lists.iter().map(|it| &**it)))
+    }
+
+    fn has_extras(&self) -> bool {
+        !(self.command.is_empty() && self.args.is_empty() && self.env.is_empty())
+    }
+
+    /// Whether its parts go together.
+    pub fn check(&self) -> Result<(), &'static str> {
+        if self.is_image() != self.logic.is_empty() {
+            Err("set either `logic` or `image`")
+        } else if self.is_image() && self.release.is_some() {
+            Err("`release` goes with `logic`, not with `image`")
+        } else if !self.is_image() && self.has_extras() {
+            Err("`command`, `args` and `env` go with `image`")
+        } else if self.env.iter().any(|it| it.value.is_some() == it.credentials_key.is_some()) {
+            Err("each variable needs either `value` or `credentialsKey`")
+        } else {
+            Ok(())
+        }
     }
 }
 
-/// `v3`, or `v3@0.1.1` with a release.
+/// `v3`, or `v3@0.1.1` with a release. An image is its reference, and `+1a2b3c` stands for its further settings.
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.logic)?;
+        f.write_str(self.image.as_ref().unwrap_or(&self.logic))?;
+        if self.has_extras() {
+            write!(f, "+{:.6}", self.digest())?;
+        }
         self.release.iter().try_for_each(|release| write!(f, "@{release}"))
     }
 }
@@ -58,10 +141,17 @@ impl Pools {
     pub fn check(&self, version: &Version) -> Result<(), Unserved> {
         let pool = version.release.as_ref().map_or("the main pool".to_owned(), |name| format!("release {name}"));
         match self.0.get(&version.release) {
-            Some(carried) if carried.contains(&version.logic) => Ok(()),
+            Some(_) if self.serve(version) => Ok(()),
+            Some(_) if version.is_image() => {
+                Err(Unserved { reason: Reason::NoDeploymentRights, message: NO_DEPLOYMENT_RIGHTS.to_owned() })
+            }
             Some(carried) => Err(Unserved {
                 reason: Reason::UnknownLogic,
-                message: format!("{pool} carries {}, not {:?}", some_of(carried, 12), version.logic),
+                message: format!(
+                    "{pool} carries {}, not {:?}",
+                    some_of(carried.iter().filter(|it| *it != IMAGES), 12),
+                    version.logic
+                ),
             }),
             None => {
                 let flag =
@@ -75,6 +165,6 @@ impl Pools {
     }
 
     pub fn serve(&self, version: &Version) -> bool {
-        self.0.get(&version.release).is_some_and(|carried| carried.contains(&version.logic))
+        version.logic != IMAGES && self.0.get(&version.release).is_some_and(|carried| carried.contains(version.need()))
     }
 }

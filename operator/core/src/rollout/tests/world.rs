@@ -18,7 +18,7 @@ pub const M28: Minor = Minor(28);
 
 pub fn version(text: &str) -> Version {
     let (logic, release) = text.split_once('@').map_or((text, None), |(logic, release)| (logic, Some(release.into())));
-    Version { logic: logic.into(), release }
+    Version { logic: logic.into(), release, ..Version::default() }
 }
 
 fn is(version: &Version, releases: &[&str]) -> bool {

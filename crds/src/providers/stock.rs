@@ -1,0 +1,39 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::secret_key_ref;
+
+/// What cannot name a stock cloud: the providers that have settings of their own, and the field itself.
+pub const RESERVED_NAMES: [&str; 5] = ["hetzner", "azure", "huawei", "webhook", "stock"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StockSpec {
+    /// The cloud, as a policy's `provider` names it. `aws`, `openstack`, `vsphere` and `gcp` have presets.
+    #[schemars(length(max = 32), regex(pattern = r"^[a-z]([a-z0-9-]*[a-z0-9])?$"))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!(self in ['hetzner', 'azure', 'huawei', 'webhook', 'stock'])",
+        "message": "name the cloud, such as aws; hetzner, azure, huawei and webhook have fields of their own",
+    }]))]
+    pub name: String,
+    /// The file for the image's `--cloud-config`. Every preset needs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_secret_ref: Option<StockConfigSecretRef>,
+    /// The login, in the keys `accessKeyId` and `secretAccessKey` (aws), `serviceAccount` (gcp), `username` and
+    /// `password` (vsphere, unless the cloud config has them), or those that the policy's `env` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_secret_ref: Option<CredentialsSecretRef>,
+}
+
+secret_key_ref!(StockConfigSecretRef, "config_key");
+
+fn config_key() -> String {
+    "config".to_owned()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CredentialsSecretRef {
+    /// The name of a Secret in the config's namespace.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub name: String,
+}
