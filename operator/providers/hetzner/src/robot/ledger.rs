@@ -31,13 +31,16 @@ impl LoginGuard for LocalLogins {
     }
 }
 
-/// Logins appear as digests that are keyed with the cluster's API token, so no password can be guessed from them.
+/// A login appears as `USER.KEYED`, both digests. The second is keyed with the cluster's API token, so no password can
+/// be guessed from it, and one password has as many entries as it has tokens.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
     /// Attempts that failed, or may yet turn out to have.
     attempts: Vec<Attempt>,
     accepted: Vec<String>,
+    /// Accepted before their user's password was changed at Hetzner.
+    doubted: Vec<String>,
     refused: Vec<String>,
 }
 
@@ -71,7 +74,8 @@ impl Ledger {
         if self.refused.iter().any(|other| other == login) {
             return Admission::Refused;
         }
-        if proven || self.accepted.iter().any(|other| other == login) {
+        let doubted = self.doubted.iter().any(|other| other == login);
+        if !doubted && (proven || self.accepted.iter().any(|other| other == login)) {
             remember(&mut self.accepted, login);
             return Admission::Proven;
         }
@@ -91,14 +95,27 @@ impl Ledger {
         self.attempts.retain(|attempt| attempt.login != login || attempt.at != began);
         match verdict {
             Verdict::NotJudged => {}
-            Verdict::Accepted => remember(&mut self.accepted, login),
+            Verdict::Accepted => {
+                self.doubted.retain(|other| other != login);
+                remember(&mut self.accepted, login);
+            }
             Verdict::Refused => {
-                self.accepted.retain(|other| other != login);
+                // Only a login that has worked casts doubt, or anyone could by naming another's user.
+                if self.accepted.iter().any(|other| other == login) {
+                    for other in self.accepted.extract_if(.., |other| user(other) == user(login)) {
+                        remember(&mut self.doubted, &other);
+                    }
+                }
+                self.doubted.retain(|other| other != login);
                 self.attempts.push(Attempt { login: login.to_owned(), at: now });
                 remember(&mut self.refused, login);
             }
         }
     }
+}
+
+fn user(login: &str) -> &str {
+    login.split_once('.').map_or(login, |(user, _)| user)
 }
 
 fn remember(logins: &mut Vec<String>, login: &str) {
@@ -142,6 +159,20 @@ mod tests {
         assert_eq!(ledger.admit("a", false, minute(0)), Admission::NotBefore(minute(0) + IN_FLIGHT));
         assert_eq!(ledger.admit("a", false, minute(1)), Admission::Reserved);
         assert_eq!(ledger.admit("b", false, minute(2)), Admission::NotBefore(minute(11)));
+    }
+
+    #[test]
+    fn a_changed_password_casts_doubt_on_its_user_but_a_wrong_one_does_not() {
+        let mut ledger = Ledger::default();
+        ["u.old", "u.new", "v.any"].into_iter().for_each(|login| attempt(&mut ledger, login, Verdict::Accepted, 0));
+        attempt(&mut ledger, "u.guess", Verdict::Refused, 1);
+        assert_eq!(ledger.admit("u.new", false, minute(1)), Admission::Proven);
+
+        ledger.record("u.old", minute(2), Verdict::Refused, minute(2));
+        assert_eq!(ledger.admit("v.any", false, minute(3)), Admission::Proven);
+        assert_eq!(ledger.admit("u.new", true, minute(3)), Admission::NotBefore(minute(12)));
+        attempt(&mut ledger, "u.new", Verdict::Accepted, 12);
+        assert_eq!(ledger.admit("u.new", false, minute(12)), Admission::Proven);
     }
 
     #[test]

@@ -92,7 +92,7 @@ impl Robot {
             }
             Admission::NotBefore(time) => {
                 let message = format!(
-                    "this Robot login is new and waits until {time:.0} at the latest: other attempts are under way or \
+                    "this Robot login is not known to work, and waits until {time:.0} at the latest: other attempts are under way or \
                      have failed, and three failures would lock every cluster out of Robot"
                 );
                 Err(CloudError::new(ErrorClass::Throttled, message))

@@ -94,7 +94,8 @@ impl RobotService {
             trouble: Mutex::default(),
             power: Mutex::default(),
         });
-        Robot { service: self.clone(), account, id: short_digest([key, user, password]).into() }
+        let id = format!("{:.8}.{}", short_digest([user]), short_digest([key, user, password]));
+        Robot { service: self.clone(), account, id: id.into() }
     }
 }
 

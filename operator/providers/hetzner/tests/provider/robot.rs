@@ -55,6 +55,24 @@ async fn a_password_that_is_changed_at_hetzner_fails_once() {
 }
 
 #[tokio::test]
+async fn a_changed_password_that_clusters_with_many_tokens_share_locks_nobody_out() {
+    let (lab, ledger) = (Lab::new(json!({})).await, Arc::new(LocalLogins::default()));
+    let (user, password) = (lab.project.robot().user(), lab.project.robot().password());
+    let clusters = [(); 4].map(|()| {
+        let replica = factory(&lab.simulator, ledger.clone());
+        provider(&replica, json!({}), &lab.project.add_token(), Some((&user, &password))).unwrap()
+    });
+    for cluster in &clusters {
+        assert_eq!(verify(cluster).await, [""; 0]);
+    }
+    lab.project.robot().set_password("new");
+    for cluster in &clusters {
+        assert!(cluster.instances().unwrap().find(&call(), &node("unlisted", None)).await.is_err());
+    }
+    assert_eq!((lab.simulator.failed_robot_logins(), lab.simulator.robot_locked_out()), (2, false));
+}
+
+#[tokio::test]
 async fn no_new_login_is_tried_while_failures_cannot_be_counted() {
     struct Unreachable;
     #[async_trait]
