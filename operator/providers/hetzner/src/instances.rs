@@ -157,8 +157,11 @@ impl Cluster {
         let mut addresses = vec![Address::hostname(&server.name)];
         addresses.extend(public.filter(|ip| self.has_family(ip)).map(Address::external));
 
-        // No API knows a server's vSwitch address, so the kubelet is believed.
-        let claimed = node.provided_ips().unwrap_or_default().into_iter().chain(node.internal_ips());
+        // No API knows a server's vSwitch address, so the kubelet is believed. But a public IP that it only guessed
+        // must not make a Node that joined without the taint pass for this server's.
+        let in_doubt = node.provider_id.is_none() && !node.uninitialized();
+        let reported = node.internal_ips().filter(|ip| !in_doubt || is_local(ip));
+        let claimed = node.provided_ips().unwrap_or_default().into_iter().chain(reported);
         for ip in claimed.filter(|_| self.forward_internal_ips) {
             if self.has_family(&ip) {
                 add_internal(&mut addresses, ip);
@@ -193,6 +196,14 @@ impl Cluster {
             AddressFamily::IPv6 => ip.is_ipv6(),
             AddressFamily::DualStack => true,
         }
+    }
+}
+
+fn is_local(ip: &IpAddr) -> bool {
+    match ip {
+        // The second range is 100.64.0.0/10, which VPNs use.
+        IpAddr::V4(ip) => ip.is_private() || matches!(ip.octets(), [100, 64..=127, ..]),
+        IpAddr::V6(ip) => ip.is_unique_local(),
     }
 }
 

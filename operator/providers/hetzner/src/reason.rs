@@ -12,6 +12,7 @@ pub const SOURCE_RANGES_IGNORED: &str = "SourceRangesIgnored";
 pub const UNKNOWN_PROVIDER_ID: &str = "UnknownProviderIDPrefix";
 pub const SERVER_NOT_FOUND: &str = "ServerNotFound";
 pub const SERVER_NOT_IN_NETWORK: &str = "ServerNotInNetwork";
+pub const NO_PUBLIC_PATH: &str = "NoPublicPath";
 pub const INTERNAL_IP_NOT_CONFIGURED: &str = "InternalIPNotConfigured";
 pub const MAX_TARGETS_REACHED: &str = "MaxTargetsReached";
 pub const MAX_SERVICES_REACHED: &str = "MaxServicesReached";

@@ -79,8 +79,12 @@ pub const STATUS_CODE: Plain<String> = optional("status codes such as `200` or `
 
 fn host(text: &str) -> Option<String> {
     let name = text.strip_suffix('.').unwrap_or(text);
-    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    (name.len() <= 253 && name.split('.').all(is_label)).then(|| name.to_ascii_lowercase())
+    let is_label = |label: &str| {
+        let edges = !label.is_empty() && !label.starts_with('-') && !label.ends_with('-');
+        edges && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    let is_name = name.len() <= 253 && name.split('.').all(is_label) && name.parse::<Ipv4Addr>().is_err();
+    is_name.then(|| name.to_ascii_lowercase())
 }
 
 /// One line of at most this many characters.

@@ -116,8 +116,15 @@ pub struct PrivateNet {
 pub struct Network {
     pub id: u64,
     pub name: String,
+    pub subnets: Vec<Subnet>,
     pub routes: Vec<NetworkRoute>,
     pub servers: Vec<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Subnet {
+    pub r#type: String,
+    pub ip_range: Option<IpNet>,
 }
 
 #[derive(Debug, Deserialize)]

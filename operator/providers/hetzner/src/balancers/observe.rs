@@ -1,7 +1,8 @@
 //! Reading what one Service's plan needs, and no more.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::Ipv4Addr,
     sync::Arc,
     time::Duration,
 };
@@ -45,8 +46,12 @@ pub struct Observed {
     pub namesake: Option<Arc<Balancer>>,
     pub types: Vec<Arc<BalancerType>>,
     pub network_id: Option<u64>,
-    /// Read when targets are to move into it.
+    /// Read when targets are to move into it, or the balancer's IP in it is to change.
     pub network: Option<Arc<Network>>,
+    /// Read when that IP is to change.
+    pub private_ip_is_taken: bool,
+    /// The servers without a public IPv4 address. Read when targets are to move out of the network.
+    pub private_servers: BTreeSet<u64>,
     /// The error says why dedicated servers cannot be looked up.
     pub robot: Result<Arc<RobotServers>, String>,
     /// Those that carry the Service's UID.
@@ -64,6 +69,13 @@ impl Observed {
 
 pub fn managed_certificate_name(settings: &Settings, service: &Service) -> String {
     settings.managed_name.clone().unwrap_or_else(|| format!("ccm-managed-certificate-{}", service.uid))
+}
+
+/// The IP that the balancer is to have in place of its present private one.
+pub fn replacing_private_ip(settings: &Settings, balancer: &Balancer) -> Option<Ipv4Addr> {
+    let replaces =
+        |ip: &Ipv4Addr| balancer.private_ips().next().is_some() && balancer.private_ips().all(|it| it != *ip);
+    settings.private_ip.filter(replaces)
 }
 
 impl Cluster {
@@ -88,6 +100,8 @@ impl Cluster {
             types: Vec::new(),
             network_id: None,
             network: None,
+            private_ip_is_taken: false,
+            private_servers: BTreeSet::new(),
             robot: Ok(Arc::default()),
             own_certificates: Vec::new(),
             certificate_ids: BTreeMap::new(),
@@ -110,19 +124,41 @@ impl Cluster {
         } else {
             project.balancer_types.all(client, &accepting(call, TYPES_AGE)).await?.items().cloned().collect()
         };
-        let is_public = |target: &BalancerTarget| matches!(target, BalancerTarget::Server { private: false, .. });
-        let moves = settings.uses_private_targets() && balancer.is_some_and(|it| it.targets.iter().any(is_public));
-        let network = if moves { self.network(call).await? } else { None };
+        let inward = settings.uses_private_targets();
+        let misplaced =
+            |target: &BalancerTarget| matches!(target, BalancerTarget::Server { private, .. } if *private != inward);
+        let moves = balancer.is_some_and(|it| it.targets.iter().any(misplaced));
+        let new_ip = balancer.and_then(|balancer| replacing_private_ip(settings, balancer));
+        let network = if (moves && inward) || new_ip.is_some() { self.network(call).await? } else { None };
+        let private_ip_is_taken = match network.as_ref().zip(new_ip) {
+            Some((network, ip)) => self.is_taken(call, network.id, ip).await?,
+            None => false,
+        };
+        let mut private_servers = BTreeSet::new();
+        if moves && !inward {
+            let servers = project.servers.all(client, call).await?;
+            private_servers.extend(servers.items().filter(|it| it.public_net.ipv4.is_none()).map(|it| it.id));
+        }
         let primary_ips = if balancer.is_some() { self.primary_ips(call, settings).await? } else { Vec::new() };
         Ok(Observed {
             types,
             network,
+            private_ip_is_taken,
+            private_servers,
             primary_ips,
             network_id: self.network_id(call).await?,
             certificate_ids: self.certificate_ids(call, settings, service).await?,
             robot: self.robot_servers(call, nodes).await,
             ..observed
         })
+    }
+
+    async fn is_taken(&self, call: &Call, network: u64, ip: Ipv4Addr) -> Result<bool, CloudError> {
+        let servers = self.project.servers.all(&self.project.client, call).await?;
+        let balancers = self.project.balancers.all(&self.project.client, call).await?;
+        let of_servers = servers.items().flat_map(|server| &server.private_net);
+        let mut members = of_servers.chain(balancers.items().flat_map(|balancer| &balancer.private_net));
+        Ok(members.any(|it| it.network == network && (it.ip == Some(ip) || it.alias_ips.contains(&ip))))
     }
 
     async fn labelled(&self, call: &Call, service: &Service, miss: Miss) -> Result<Vec<Arc<Balancer>>, CloudError> {

@@ -218,6 +218,8 @@ async fn a_bad_one_is_named_changes_nothing_and_never_blocks_deletion() {
         (&[("uses-proxyprotocol", "yes")], "`true` or `false`"),
         (&[("protocol", "udp")], "`tcp` or `http` or `https`"),
         (&[("node-selector", "role in edge")], "a label selector"),
+        (&[("hostname", "192.0.2.1")], "a host name"),
+        (&[("hostname", "shop-.example.com")], "a host name"),
         (&[("type", "lb99")], "lb11, lb21, lb31"),
         (&[("use-private-ip", "true")], "set provider.hetzner.network"),
         (&[("http-certificates", "absent"), ("protocol", "https")], "\"absent\""),
@@ -252,4 +254,33 @@ async fn what_has_no_effect_is_reported_and_stops_nothing() {
     let filtered = Service { source_ranges: vec!["192.0.2.0/24".into()], ..service("web", &[]) };
     assert_eq!(lab.sync(&filtered).await.reasons(), ["SourceRangesIgnored"]);
     assert_eq!(lab.take_writes(), ["load_balancers"]);
+}
+
+#[tokio::test]
+async fn a_private_balancer_is_never_public_even_for_a_moment() {
+    let mut lab = lab().await;
+    lab.guard.inherited = true;
+    for (name, place) in [("a", ("private-ipv4", "10.0.2.9")), ("b", ("private-subnet-ip-range", "10.0.2.0/24"))] {
+        let web = service(name, &[place, ("use-private-ip", "true"), ("disable-public-network", "true")]);
+        assert_eq!(lab.sync(&web).await.addresses().len(), 1);
+        assert!(!lab.balancer(&web).public_interface);
+        assert_eq!(lab.take_writes(), ["load_balancers", "attach_to_network", "add_target"]);
+    }
+}
+
+#[tokio::test]
+async fn a_balancer_keeps_its_private_ip_if_it_cannot_have_the_new_one() {
+    let lab = lab().await;
+    let at = |name, ip| service(name, &[("private-ipv4", ip), ("use-private-ip", "true")]);
+    lab.sync(&at("web", "10.0.2.9")).await;
+    lab.sync(&at("api", "10.0.2.10")).await;
+    lab.take_writes();
+    let (outside, taken) = ("10.0.1.0/24, 10.0.2.0/24", "is in use");
+    for (ip, cause) in [("192.168.0.9", outside), ("10.0.9.9", outside), ("10.0.1.100", taken), ("10.0.2.10", taken)] {
+        let pass = lab.sync(&at("web", ip)).await;
+        assert_eq!(pass.reasons(), ["InvalidAnnotation"], "{ip}");
+        assert!(pass.outcome.findings[0].message.contains(cause), "{:?}", pass.outcome);
+    }
+    assert_eq!(lab.take_writes(), [""; 0]);
+    assert_eq!(lab.sync(&at("web", "10.0.1.9")).await.addresses()[2], "10.0.1.9");
 }

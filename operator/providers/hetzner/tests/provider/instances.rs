@@ -1,6 +1,9 @@
 use cloudseed_core::{
+    logic::V4,
     model::{Address, Node, PROVIDED_IP_ANNOTATION},
+    plan::node::{Machine, plan},
     provider::{Instance, Lookup, Presence},
+    safety::Proposals,
 };
 use hetzner_simulator::{Fault, Match};
 use serde_json::json;
@@ -154,4 +157,15 @@ async fn a_dedicated_server_is_gone_only_on_a_direct_answer_and_is_checked_spari
     assert_eq!((probe(&lab, &lab.nodes[1]).await, robot.calls().len()), (Some(Presence::ShutDown), 0));
     robot.set_remaining(0, 0);
     assert_eq!(probe(&lab, &lab.nodes[4]).await, None);
+}
+
+#[tokio::test]
+async fn a_namesake_with_another_public_ip_is_not_taken_for_a_dedicated_server() {
+    let lab = Lab::with_robot(json!({})).await;
+    let own = lab.project.robot().add_server("big").ipv4.unwrap().to_string();
+    for (reported, taken) in [(own.as_str(), true), ("10.0.9.2", true), ("100.99.0.2", true), ("192.0.2.10", false)] {
+        let big = Node { addresses: vec![Address::internal(ip(reported))], ..node("big", None) };
+        let plan = plan(&big, Machine::Looked(&lab.find(&big).await), &V4, &mut Proposals::default());
+        assert_eq!((plan.edit.provider_id.is_some(), plan.findings.is_empty()), (taken, taken), "{reported}");
+    }
 }

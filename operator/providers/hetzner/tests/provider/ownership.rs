@@ -125,3 +125,30 @@ async fn a_token_for_the_wrong_project_builds_no_replacement() {
     assert_eq!((pass.outcome.state, pass.plan.changes()[0].hold), (State::Changing, Some(Hold::UnprovenCredentials)));
     assert_eq!(lab.project.balancers(), []);
 }
+
+#[tokio::test]
+async fn a_token_for_the_wrong_project_adopts_no_namesake() {
+    let mut lab = Lab::new(json!({})).await;
+    (lab.guard.unproven, lab.guard.published) = (true, true);
+    let theirs = lab.project.add_balancer_with("shop", |it| it.services.push(hetzner_simulator::Service::tcp(22, 22)));
+    let published = |ip| Service { ingress: vec![Ingress::ip(ip, IpMode::Vip)], ..service("web", &[("name", "shop")]) };
+    let pass = lab.sync(&published(ip("192.0.2.1"))).await;
+    assert_eq!((pass.outcome.state, pass.plan.changes()[0].hold), (State::Changing, Some(Hold::UnprovenCredentials)));
+    assert_eq!(lab.take_writes(), [""; 0]);
+
+    let web = published(theirs.ipv4.into());
+    lab.sync(&web).await;
+    assert_eq!(lab.balancer(&web).id, theirs.id);
+}
+
+#[tokio::test]
+async fn a_health_check_that_stock_left_as_https_is_not_rewritten() {
+    let (lab, web) = (Lab::new(json!({})).await, service("web", &[("health-check-protocol", "https")]));
+    let id = lab.project.add_stock_balancer(&web.uid, &[(443, 30_443)], &[]).id;
+    lab.project.edit_balancer(id, |balancer| {
+        let check = &mut balancer.services[0].health_check;
+        (check.protocol, check.http) = ("https".into(), Some(Default::default()));
+    });
+    lab.sync(&web).await;
+    assert_eq!(lab.take_writes(), ["PUT"]);
+}

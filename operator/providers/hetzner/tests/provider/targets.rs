@@ -117,3 +117,34 @@ async fn no_trouble_with_robot_strips_a_target_or_stops_cloud_servers() {
     lab.sync(&web).await;
     assert!(lab.balancer(&web).ip_targets().is_empty());
 }
+
+#[tokio::test]
+async fn a_move_that_is_refused_costs_one_target_however_often_it_is_tried() {
+    let mut lab = Lab::new(json!({"network": "net"})).await;
+    let servers = ["w1", "w2", "w3"].map(|name| lab.join(name).id);
+    lab.sync(&service("web", &[])).await;
+    let web = service("web", &[("use-private-ip", "true")]);
+    lab.project.inject(Match::action("add_target"), Fault::error(422, "resolve_cloud_private_targets_error"));
+    for _ in 0..3 {
+        assert_eq!(lab.pass(&web, true).await.failures.len(), 1);
+        assert_eq!(lab.balancer(&web).server_targets(), servers[1..]);
+    }
+    lab.project.clear_faults();
+    lab.sync(&web).await;
+    assert_eq!(lab.balancer(&web).targets.iter().filter(|target| target.is_private()).count(), 3);
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_reached_in_public_stays_a_private_target() {
+    let mut lab = Lab::new(json!({"network": "net"})).await;
+    let servers = ["hidden", "w1"].map(|name| lab.join(name).id);
+    lab.project.edit_server(servers[0], |server| server.ipv4 = None);
+    lab.sync(&service("web", &[("use-private-ip", "true"), ("disable-public-network", "true")])).await;
+    for (annotations, private) in [(&[][..], 2), (&[("disable-public-network", "false")], 1)] {
+        let web = service("web", annotations);
+        assert_eq!(lab.sync(&web).await.reasons(), ["NoPublicPath"]);
+        let balancer = lab.balancer(&web);
+        assert_eq!(balancer.server_targets(), servers);
+        assert_eq!(balancer.targets.iter().filter(|target| target.is_private()).count(), private);
+    }
+}

@@ -50,7 +50,7 @@ impl Draft<'_> {
                 "algorithm": {"type": settings.algorithm},
                 "labels": self.marked(&Labels::new()),
                 "network": network,
-                "public_interface": network.and(settings.disable_public).map(|disabled| !disabled),
+                "public_interface": settings.disable_public.map(|disabled| !disabled),
                 "public_net": {"ipv4": settings.primary_ipv4, "ipv6": settings.primary_ipv6},
                 "services": listeners,
                 "targets": targets,

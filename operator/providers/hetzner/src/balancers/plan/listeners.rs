@@ -29,11 +29,18 @@ impl Draft<'_> {
             }
         }
         let mut new = Vec::new();
-        for wanted in self.wanted_listeners(certificates) {
+        for mut wanted in self.wanted_listeners(certificates) {
             let Some(current) = balancer.services.iter().find(|it| it.listen_port == wanted.listen_port) else {
                 new.push(wanted);
                 continue;
             };
+            // The stock CCM sends https as it is. Where the API has kept that, it is right.
+            let kept = current.health_check.as_ref().and_then(|check| check.protocol.as_deref()) == Some("https");
+            if let Some(check) =
+                wanted.health_check.as_mut().filter(|_| kept && check_protocol(self.settings) == "https")
+            {
+                (check.protocol, check.http) = (Some("https".to_owned()), Some(self.settings.check_http.clone()));
+            }
             let (body, mut changes) = (without_nulls(json!(wanted)), Vec::new());
             differences("", &body, &json!(current), &mut changes);
             if !changes.is_empty() {

@@ -7,6 +7,8 @@ mod ownership;
 mod targets;
 mod update;
 
+use std::net::IpAddr;
+
 use cloudseed_core::{
     finding::{self, Finding},
     model::{Ingress, IpMode, Object, Service},
@@ -16,7 +18,10 @@ use cloudseed_core::{
 };
 use serde_json::Value;
 
-use super::{Step, observe::Observed};
+use super::{
+    Step,
+    observe::{Observed, replacing_private_ip},
+};
 use crate::{
     annotations::{PREFIX, Settings},
     api::{Balancer, BalancerType, Write},
@@ -101,6 +106,7 @@ impl<'a> Draft<'a> {
         }
         let balancer = self.own_balancer()?;
         self.check_network_settings()?;
+        self.check_private_ip(balancer)?;
         let kind = self.balancer_type(balancer)?;
         if balancer.is_none() {
             self.check_place()?;
@@ -134,6 +140,22 @@ impl<'a> Draft<'a> {
             }
             None => Ok(()),
         }
+    }
+
+    /// A balancer has to leave the network before it learns whether it can return with another IP.
+    fn check_private_ip(&self, balancer: Option<&Balancer>) -> Result<(), Refusal> {
+        let ip = balancer.and_then(|balancer| replacing_private_ip(self.settings, balancer));
+        let Some((ip, network)) = ip.zip(self.observed.network.as_ref()) else { return Ok(()) };
+        let subnets = network.subnets.iter().filter(|it| it.r#type != "vswitch").filter_map(|it| it.ip_range);
+        let subnets = subnets.filter(|range| self.settings.private_subnet.is_none_or(|chosen| *range == chosen.into()));
+        let cause = if !subnets.clone().any(|range| range.contains(&IpAddr::from(ip))) {
+            format!("it takes an IP in the subnets {}", some_of(subnets, 6))
+        } else if self.observed.private_ip_is_taken {
+            "that IP is in use".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(invalid("private-ipv4", format_args!("is {ip} and the load balancer is left as it is; {cause}")))
     }
 
     /// The type that the balancer is to have.

@@ -60,7 +60,7 @@ impl<'a> Draft<'a> {
         Err((BALANCER_NOT_OURS, message))
     }
 
-    fn serves_this_cluster(&self, balancer: &Balancer) -> bool {
+    pub(super) fn serves_this_cluster(&self, balancer: &Balancer) -> bool {
         let published = |ip| self.service.published().any(|address| address.parse() == Ok(ip));
         let is_our_node = |target: &BalancerTarget| {
             self.input.nodes.all().any(|node| match target {

@@ -138,34 +138,57 @@ impl<'a> Draft<'a> {
             let action = format!("add target {target} (Node {})", node.name);
             self.change(Effect::Harmless, action, target.addition(balancer, private));
         }
+        // A server that was refused in the middle of its move is now missing. The next may fare no better.
+        let is_due = |target| matches!(target, Target::Server(id) if self.obstacle(balancer, id).is_none());
+        let moves_wait = added.iter().any(|(target, _)| is_due(*target));
         for &(target, node) in &present {
-            if let Target::Server(id) = target
-                && current.get(&target) != Some(&private)
-            {
-                settles &= self.move_target(balancer, id, node, &mut wanted);
+            let Target::Server(id) = target else { continue };
+            if current.get(&target) == Some(&private) {
+                continue;
+            }
+            match self.obstacle(balancer, id) {
+                Some((reason, why)) => {
+                    wanted.trouble(node, reason, why);
+                    settles = false;
+                }
+                None => settles &= self.move_target(balancer, target, node, moves_wait),
             }
         }
         self.conclude(wanted, present.len() + added.len());
         settles
     }
 
-    /// Switches between a server's public and private IP, which the API allows only by removing it first.
-    fn move_target(&mut self, balancer: &Balancer, id: u64, node: &'a Node, wanted: &mut Wanted<'a>) -> bool {
-        let (target, private) = (Target::Server(id), self.settings.uses_private_targets());
-        if let Some(network) = self.observed.network.as_ref().filter(|it| private && !it.servers.contains(&id)) {
+    /// Why a server cannot be reached on the wanted side: a finding's reason and what completes "Node ...".
+    fn obstacle(&self, balancer: &Balancer, id: u64) -> Option<(&'static str, String)> {
+        if self.settings.uses_private_targets() {
+            let network = self.observed.network.as_ref().filter(|network| !network.servers.contains(&id))?;
             let why = format!("is not in network {}, so it stays a public target; attach its server", network.name);
-            wanted.trouble(node, reason::SERVER_NOT_IN_NETWORK, why);
-            return false;
+            return Some((reason::SERVER_NOT_IN_NETWORK, why));
         }
+        let cause = if !balancer.public_net.enabled && self.settings.disable_public != Some(false) {
+            "the load balancer's public interface is off"
+        } else if self.observed.private_servers.contains(&id) {
+            "its server has no public IPv4 address"
+        } else {
+            return None;
+        };
+        let why = format!("stays a private target, since {cause}; set {PREFIX}use-private-ip to true");
+        Some((reason::NO_PUBLIC_PATH, why))
+    }
+
+    /// Switches between a server's public and private IP, which the API allows only by removing it first.
+    fn move_target(&mut self, balancer: &Balancer, target: Target, node: &Node, waits: bool) -> bool {
+        let private = self.settings.uses_private_targets();
         let side = if private { "private" } else { "public" };
         let action = format!("move target {target} (Node {}) to its {side} IP", node.name);
-        let admitted = self.change(Effect::Remove, action.clone(), target.removal(balancer));
-        if admitted {
+        let moves = self.admit(Effect::Remove, &action) && !waits;
+        if moves {
+            self.push(action.clone(), target.removal(balancer));
             self.push(action, target.addition(balancer, private));
             // If the API refuses one server, it may refuse them all, and the pool would be emptied.
             self.mark_vital();
         }
-        admitted
+        moves
     }
 
     fn wanted_targets(&self) -> Wanted<'a> {

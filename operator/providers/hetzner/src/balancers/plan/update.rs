@@ -57,8 +57,11 @@ impl Draft<'_> {
         let labels = self.marked(&balancer.labels);
         if labels != balancer.labels {
             let verb = if adopts { "adopt" } else { "add the owner label to" };
+            // A namesake may be in the wrong project, and then takes the place of the balancer that serves.
+            let is_new = adopts && !self.serves_this_cluster(balancer);
+            let effect = if is_new { Effect::Provision } else { Effect::Harmless };
             let write = Write::update(balancer, json!({"labels": labels}));
-            self.change(Effect::Harmless, format!("{verb} {}", describe(balancer)), write);
+            self.change(effect, format!("{verb} {}", describe(balancer)), write);
         }
         if let Some(name) = self.settings.name.as_ref().filter(|name| **name != balancer.name) {
             let write = Write::update(balancer, json!({"name": name}));
