@@ -81,10 +81,16 @@ pub fn plan(nodes: &[Arc<Node>], table: &RouteTable, cluster_cidrs: &[IpNet], pr
             let cuts_off = condition.unavailable && node.network_unavailable.as_ref().is_some_and(|c| !c.unavailable);
             // While the correction of a working Node's route waits for approval, so does the blame.
             let held = proposals.changes().iter().skip(proposed_before).any(|change| change.hold.is_some());
-            if !(cuts_off && held) {
+            let admitted = if cuts_off && matches!(hop, NextHop::Unknown(_)) {
+                // With the wrong project's credentials, this would stop scheduling on every Node.
+                proposals.admit(&Object::routes(), Effect::Remove, format!("{action} (Node {})", node.name))
+            } else if cuts_off && held {
+                false
+            } else {
                 proposals.note(&node.object(), action);
-                plan.conditions.push((node.clone(), condition));
-            }
+                true
+            };
+            plan.conditions.extend(admitted.then(|| (node.clone(), condition)));
         }
     }
     plan
