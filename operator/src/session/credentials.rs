@@ -24,6 +24,8 @@ use crate::{
 const BACKOFF: Backoff = Backoff::seconds(1, 30);
 /// A token that may read and not write is doubted at every failed write, and passes every check.
 const DOUBT_PAUSE: Duration = Duration::from_secs(5);
+/// So that passing trouble, such as a login that waited for its turn, does not stay in the status until a resync.
+const FINDINGS_RECHECKED: Duration = Duration::from_secs(30);
 /// Leaves room among the witnesses for Nodes, which outlast Services less often but cost nothing to check.
 const SERVICE_WITNESSES_FIRST: usize = 8;
 
@@ -40,6 +42,7 @@ impl Session {
             let was = self.progress.borrow().cloud.clone();
             match self.connection.provider.verify(&call).await {
                 Ok(findings) => {
+                    let pause = if findings.is_empty() { Duration::MAX } else { FINDINGS_RECHECKED };
                     self.file(Author::Credentials, &Object::cluster(), Report::of(findings));
                     self.advance(|progress| progress.cloud = Some(Ok(())));
                     if matches!(was, Some(Err(_))) || failures > 1 {
@@ -50,7 +53,7 @@ impl Session {
                         sleep(DOUBT_PAUSE).await;
                     }
                     trigger = tokio::select! {
-                        () = sleep(self.resync_interval) => Trigger::now(Cause::Resync),
+                        () = sleep(self.resync_interval.min(pause)) => Trigger::now(Cause::Resync),
                         () = self.credentials_doubted.notified() => Trigger::now(Cause::Changed),
                     };
                 }
