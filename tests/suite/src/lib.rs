@@ -34,6 +34,7 @@ mod config;
 mod flags;
 pub mod haproxy;
 pub mod huawei;
+pub mod hetzner;
 mod metrics;
 mod policy;
 mod replica;

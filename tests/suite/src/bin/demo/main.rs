@@ -2,6 +2,7 @@
 
 mod azure;
 mod fleet;
+mod hetzner;
 mod rollouts;
 mod stage;
 mod webhook;
@@ -25,6 +26,7 @@ async fn main() {
 
     // Each scene asserts what it shows.
     fleet::play(&mut stage).await;
+    hetzner::play(&mut stage).await;
     azure::play(&mut stage).await;
     webhook::play(&mut stage).await;
     rollouts::play(&mut stage).await;
