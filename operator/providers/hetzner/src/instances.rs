@@ -134,6 +134,13 @@ impl Cluster {
         for ip in network.and_then(|network| server.ip_in(network)).map(IpAddr::from).into_iter().chain(claimed) {
             add_internal(&mut addresses, ip);
         }
+        // A Node that asks for any other IP is refused, and is told all that it could ask for.
+        for wanted in node.provided_ips().unwrap_or_default() {
+            if addresses.iter().all(|address| address.ip() != Some(wanted)) {
+                private.clone().for_each(|ip| add_internal(&mut addresses, (*ip).into()));
+                findings.extend([ipv4, ipv6].contains(&Some(wanted)).then(|| self.wrong_family(node, wanted)));
+            }
+        }
 
         let region = &server.location.name;
         let zone = ZONES.into_iter().find(|zone| region_of(zone) == region).unwrap_or(region);
@@ -166,12 +173,7 @@ impl Cluster {
             if self.has_family(&ip) {
                 add_internal(&mut addresses, ip);
             } else {
-                let message = format!(
-                    "InternalIP {ip} is dropped, since provider.hetzner.addressFamily is {:?}; set it to DualStack, \
-                     or change the kubelet's --node-ip",
-                    self.address_family
-                );
-                findings.push(Finding::new(node.object(), reason::MISCONFIGURED_INTERNAL_IP, message));
+                findings.push(self.wrong_family(node, ip));
             }
         }
         findings.dedup();
@@ -188,6 +190,15 @@ impl Cluster {
             pending_setup: None,
             findings,
         }
+    }
+
+    fn wrong_family(&self, node: &Node, ip: IpAddr) -> Finding {
+        let message = format!(
+            "IP {ip} is dropped, since provider.hetzner.addressFamily is {:?}; set it to DualStack, or change the \
+             kubelet's --node-ip",
+            self.address_family
+        );
+        Finding::new(node.object(), reason::MISCONFIGURED_INTERNAL_IP, message)
     }
 
     fn has_family(&self, ip: &IpAddr) -> bool {

@@ -60,9 +60,18 @@ async fn a_private_ip_that_the_node_claims_counts_only_if_the_server_has_it() {
         let in_status = Node { addresses: vec![Address::internal(ip(claimed))], ..node("w1", None) };
         let initialised = Node { provider_id: Some(server.provider_id()), ..in_status.clone() };
         for node in [annotated("w1", PROVIDED_IP_ANNOTATION, claimed), in_status, initialised] {
-            let expected = reported.then(|| Address::internal(ip(claimed)));
-            assert_eq!(lab.instance(&node).await.addresses.get(1), expected.as_ref(), "{node:?}");
+            let addresses = lab.instance(&node).await.addresses;
+            assert_eq!(addresses.contains(&Address::internal(ip(claimed))), reported, "{node:?}");
+            assert!(addresses.len() <= 2 || !reported && !node.annotations.is_empty(), "{addresses:?}");
         }
+    }
+
+    let public = server.ipv4.unwrap().to_string();
+    for (wanted, more) in [("10.0.1.8", &[][..]), (&public, &["MisconfiguredInternalIP"])] {
+        let node = annotated("w1", PROVIDED_IP_ANNOTATION, wanted);
+        let plan = plan(&node, Machine::Looked(&lab.find(&node).await), &V4, &mut Proposals::default());
+        assert_eq!((plan.addresses, reasons(&plan.findings)), (None, [more, &["NodeIPNotInCloud"]].concat()));
+        assert!(plan.findings[more.len()].message.contains("has 10.0.1.100, 10.0.1.7;"), "{:?}", plan.findings);
     }
 }
 
