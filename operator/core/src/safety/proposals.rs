@@ -57,8 +57,6 @@ pub struct Guard {
     pub inherited: bool,
     /// The credentials that see it may be another project's.
     pub unproven: bool,
-    /// What the cloud has of it carries no mark of an owner, so another project's looks the same.
-    pub unmarked: bool,
     /// It is a Service with an address in its status.
     pub published: bool,
     /// It is a Service that was deleted or changed its type.

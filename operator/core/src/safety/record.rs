@@ -77,7 +77,6 @@ impl SafetyRecord {
         Guard {
             inherited: !self.taken_over.contains(&object.kind) || self.inherited.contains(&object.uid),
             unproven: !self.proven(credential),
-            unmarked: object.kind == Kind::Routes,
             approved: self.approved.get(&object.uid).cloned().unwrap_or_default(),
             ..Guard::default()
         }
