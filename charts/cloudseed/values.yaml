@@ -24,6 +24,16 @@ crds:
 # How often each cluster is compared with its cloud, to repair drift.
 resyncInterval: 5m
 
+# Keep a config, at first in Shadow mode, for each cluster of a platform that a label selector such as env=dev matches.
+# An empty one matches all. See docs/discovery.md.
+discovery:
+  kkp:
+    enabled: false
+    selector: ""
+  clusterAPI:
+    enabled: false
+    selector: ""
+
 # The hosts that a tenant's kubeconfig may name. A leading dot matches subdomains. Empty allows any.
 allowedApiServers: []
 

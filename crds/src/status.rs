@@ -90,6 +90,13 @@ pub struct BalancerCounts {
     pub total: u32,
     /// Those that have no address yet.
     pub pending: u32,
+    /// Deleted Services whose balancer has yet to go. They are not among the total.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub deleting: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@
 
 mod backoff;
 mod cli;
+mod discovery;
 mod fleet;
 mod health;
 mod metrics;

@@ -32,6 +32,27 @@ labels:
 {{- default (include "cloudseed.fullname" .) .Values.serviceAccount.name -}}
 {{- end -}}
 
+{{/* Binds the ClusterRole and the Role of one name to the operator. Takes a dict of root and name. */}}
+{{- define "cloudseed.bindings" -}}
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: {{ $.name | quote }}
+  {{- if eq . "Role" }}
+  namespace: {{ $.root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "cloudseed.labels" $.root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $.name | quote }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "cloudseed.serviceAccount" $.root | quote }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- end }}
+{{- end -}}
+
 {{/* A pool's own digest or tag beats the main replicas' digest. Takes a dict of root and pool. */}}
 {{- define "cloudseed.image" -}}
 {{- $main := .root.Values.image -}}
@@ -53,6 +74,11 @@ labels:
 - --replica-name=$(POD_NAME)
 - --resync-interval={{ .Values.resyncInterval }}
 - --log-format={{ .Values.log.format }}
+{{- range $platform, $source := dict "kkp" .Values.discovery.kkp "cluster-api" .Values.discovery.clusterAPI }}
+{{- if $source.enabled }}
+- {{ printf "--discover=%s=%s" $platform (default "" $source.selector) | quote }}
+{{- end }}
+{{- end }}
 {{- range .Values.allowedApiServers }}
 - {{ printf "--allow-api-server=%s" . | quote }}
 {{- end }}

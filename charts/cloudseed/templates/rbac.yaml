@@ -52,21 +52,5 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, patch, delete]
-{{- range list "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ . }}Binding
-metadata:
-  name: {{ $name | quote }}
-  {{- if eq . "Role" }}
-  namespace: {{ $.Release.Namespace | quote }}
-  {{- end }}
-  labels:
-    {{- include "cloudseed.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $name | quote }}}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "cloudseed.serviceAccount" $ | quote }}
-    namespace: {{ $.Release.Namespace | quote }}
-{{- end }}
+{{- include "cloudseed.bindings" (dict "root" . "name" $name) }}
 {{- end }}

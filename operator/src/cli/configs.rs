@@ -11,8 +11,6 @@ use kube::{Api, ResourceExt, api::ListParams};
 use super::flags::{Scope, object_name};
 use crate::seed::Seed;
 
-const PAGE_SIZE: u32 = 100;
-
 /// `NAME` or `NAMESPACE/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name {
@@ -96,15 +94,6 @@ impl Scope {
         let client = || seed.client.clone();
         let api: Api<CloudControllerConfig> =
             namespace.map_or_else(|| Api::all(client()), |namespace| Api::namespaced(client(), namespace));
-        let mut params = ListParams { label_selector: self.selector.clone(), ..ListParams::default() }.limit(PAGE_SIZE);
-        let mut configs = Vec::new();
-        loop {
-            let page = seed.request(api.list(&params)).await?;
-            configs.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(configs);
-            }
-        }
+        seed.list(&api, ListParams { label_selector: self.selector.clone(), ..ListParams::default() }).await
     }
 }

@@ -5,6 +5,7 @@ mod configs;
 mod conformance;
 mod explain;
 mod flags;
+mod import;
 mod live;
 mod output;
 mod plan;
@@ -45,6 +46,8 @@ enum Command {
     Explain(Box<explain::Args>),
     /// Try a config's Secrets, kubeconfig, rights and cloud credentials, and list what is missing
     Check(Box<check::Args>),
+    /// Print a config for each cluster of KKP or Cluster API, to keep in a repository
+    Import(import::Args),
     /// Run the operator against the seed cluster that KUBECONFIG names, or the one it runs in
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
@@ -101,6 +104,7 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Plan(args) => return Ok(plan::run(*args).await?.into()),
         Command::Explain(args) => return Ok(explain::run(*args).await?.into()),
         Command::Check(args) => return Ok(check::run(*args).await?.into()),
+        Command::Import(args) => return Ok(import::run(args).await?.into()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cloudseed", &mut script);

@@ -1,6 +1,6 @@
 //! `cloudseed run`.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
@@ -8,6 +8,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::ConnectArgs;
 use crate::{
+    discovery::{self, Source},
     fleet::{self, Fleet},
     metrics::Metrics,
     operator::Operator,
@@ -38,6 +39,9 @@ pub struct Args {
     /// How often each cluster is compared with its cloud, to repair drift
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = interval)]
     resync_interval: Duration,
+    /// Keep a config for each cluster of kkp or cluster-api, or for those that a label selector matches. Repeatable
+    #[arg(long, value_name = "PLATFORM[=SELECTOR]")]
+    discover: Vec<Source>,
     /// The form of the log on standard error. RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "json")]
     log_format: LogFormat,
@@ -72,6 +76,8 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
     start_logging(args.log_format)?;
+    let platforms: BTreeSet<_> = args.discover.iter().map(|source| source.platform).collect();
+    anyhow::ensure!(platforms.len() == args.discover.len(), "--discover names a platform twice");
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = tokio::net::TcpListener::bind(args.listen)
         .await
@@ -110,12 +116,13 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         // The others hand clusters over as soon as they see this replica, so it must know them by then.
         operator.configs.listed().await;
         operator.versions.listed().await;
-        // Rollouts get a task of their own, so that planning a large fleet never delays a heartbeat.
-        let mut rollouts = tokio::task::JoinSet::new();
-        rollouts.spawn(rollout::run(operator.clone()));
+        // These get tasks of their own, so that planning a large fleet never delays a heartbeat.
+        let mut planners = tokio::task::JoinSet::new();
+        planners.spawn(rollout::run(operator.clone()));
+        planners.spawn(discovery::run(operator.clone(), namespace, args.discover));
         tokio::select! {
             () = operator.replicas.take_part(&operator.health) => {}
-            _ = rollouts.join_next() => tracing::error!("the rollouts' task has ended"),
+            _ = planners.join_next() => tracing::error!("the task of rollouts or discovery has ended"),
         }
     };
     let mut fleet = Fleet::new(operator.clone());

@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use anyhow::Context;
+use cloudseed_cluster::Fault;
 use cloudseed_core::text::clip;
 use cloudseed_crds::{FindingEntry, Version};
 use serde::Serialize;
@@ -12,6 +14,7 @@ use super::{
     output::{Exit, Page, counted, or_dash, program},
     standing::{Standing, Verdict},
 };
+use crate::discovery::{Entry, Report};
 
 /// How much of a message a table's last column shows.
 const GLANCE: usize = 90;
@@ -34,23 +37,45 @@ pub struct Args {
 #[derive(Serialize)]
 struct Fleet {
     clusters: Vec<Standing>,
+    discovery: Vec<Discovery>,
+}
+
+#[derive(Serialize)]
+struct Discovery {
+    /// The operator's.
+    namespace: String,
+    #[serde(flatten)]
+    report: Report,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    let configs = args.scope.select(&args.seed.connect().await?, args.cluster.as_ref()).await?;
+    let seed = args.seed.connect().await?;
+    let configs = args.scope.select(&seed, args.cluster.as_ref()).await?;
+    let mut discovery = Vec::new();
+    if args.cluster.is_none() && args.scope.namespace.is_none() && args.scope.selector.is_none() {
+        match Report::find_all(&seed).await {
+            Ok(found) => discovery.extend(found.into_iter().map(|(namespace, report)| Discovery { namespace, report })),
+            // The reports are for those who run the seed.
+            Err(error) if error.fault == Fault::Forbidden => {}
+            Err(error) => return Err(error).context("cannot read discovery's reports"),
+        }
+    }
     let mut clusters: Vec<Standing> = configs.iter().map(Standing::of).collect();
     clusters.retain(|cluster| !args.readiness || cluster.readiness.is_some());
     clusters.sort_by_cached_key(|cluster| (cluster.state, Reverse(cluster.findings_total), cluster.key()));
-    let fleet = Fleet { clusters };
-    args.output.show(&fleet, |Fleet { clusters }, page| match clusters.as_slice() {
-        [] if args.readiness => page.line("No cluster is in Shadow mode."),
-        [] => page.line("There is no CloudControllerConfig."),
-        _ if args.readiness => readiness(clusters, page),
-        [cluster] if args.cluster.is_some() => detail(cluster, page),
-        _ => {
-            overview(clusters, page);
-            readiness(clusters, page);
+    let fleet = Fleet { clusters, discovery };
+    args.output.show(&fleet, |Fleet { clusters, discovery }, page| {
+        match clusters.as_slice() {
+            [] if args.readiness => page.line("No cluster is in Shadow mode."),
+            [] => page.line("There is no CloudControllerConfig."),
+            _ if args.readiness => readiness(clusters, page),
+            [cluster] if args.cluster.is_some() => detail(cluster, page),
+            _ => {
+                overview(clusters, page);
+                readiness(clusters, page);
+            }
         }
+        discovery.iter().for_each(|found| discovered(found, page));
     })?;
     Ok(Exit::attention_if(fleet.clusters.iter().any(|cluster| match &cluster.readiness {
         Some(readiness) if args.readiness => readiness.verdict != Verdict::Ready,
@@ -101,6 +126,23 @@ fn readiness(clusters: &[Standing], page: &mut Page) {
     page.section(format!("{ready} of {} can go Active:", counted(shadows.len(), "Shadow cluster")));
     let rows = shadows.into_iter().map(|(key, it)| [key, format!("{:?}", it.verdict), clip(&it.detail, GLANCE)]);
     page.table(["CLUSTER", "READINESS", "DETAIL"], rows);
+}
+
+fn discovered(Discovery { namespace, report }: &Discovery, page: &mut Page) {
+    let heading = format!("Discovery of {}, in {namespace}", report.platform.name());
+    if let Some(error) = &report.error {
+        return page.section(format!("{heading}, is waiting: {error}"));
+    }
+    page.section(format!("{heading}: {} selected, {} with a config.", report.selected, report.configured));
+    let rows = report.notices.iter().map(|Entry { reason, cluster, has_config, message }| {
+        [cluster.clone(), if *has_config { "yes" } else { "no" }.to_owned(), format!("{reason:?}"), message.clone()]
+    });
+    if !report.notices.is_empty() {
+        page.table(["CLUSTER", "CONFIG", "REASON", "MESSAGE"], rows);
+    }
+    if report.notices_total > report.notices.len() {
+        page.line(format!("and {} more", report.notices_total - report.notices.len()));
+    }
 }
 
 fn detail(cluster: &Standing, page: &mut Page) {

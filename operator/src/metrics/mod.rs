@@ -25,10 +25,15 @@ use prometheus_client::{
 };
 use replica::ReplicaSummary;
 
-use crate::{rollout::RolloutMetrics, session::count};
+use crate::{
+    discovery::{self, DiscoveryMetrics},
+    rollout::RolloutMetrics,
+    session::count,
+};
 
 pub struct Metrics {
     pub rollouts: RolloutMetrics,
+    pub discovery: DiscoveryMetrics,
     cloud: CloudMetrics,
     registry: Registry,
     clusters: Mutex<BTreeMap<String, Arc<ClusterSummary>>>,
@@ -38,7 +43,8 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::default();
         let (rollouts, cloud) = (RolloutMetrics::registered(&mut registry), CloudMetrics::registered(&mut registry));
-        Self { rollouts, cloud, registry, clusters: Mutex::default() }
+        let discovery = DiscoveryMetrics::registered(&mut registry);
+        Self { rollouts, discovery, cloud, registry, clusters: Mutex::default() }
     }
 }
 
@@ -103,13 +109,14 @@ pub fn reference() -> Result<String, fmt::Error> {
         "# Metrics\n\nEach replica serves `/metrics` for the clusters that it owns. A cluster has at most {most} \
          series, and one more for each reason that it has findings for. One that is suspended or not connected has \
          only the first three and its credential's, and a cluster's series go when it is deleted or moves. No label \
-         names a Node or Service, or holds free text. Only the leader has the rollouts' gauges.\n"
+         names a Node or Service, or holds free text. Only the leader has the gauges of rollouts and discovery.\n"
     );
     let cloud = [(&[][..], cloud::REQUESTS), (&[][..], cloud::DURATION)];
     for (title, metrics) in [
         ("Clusters", ClusterSummary::declared()),
         ("Clouds", cloud.into_iter().chain(LowestBudget::declared()).collect()),
         ("Rollouts", RolloutMetrics::declared()),
+        ("Discovery", discovery::Report::declared()),
         ("Replicas", ReplicaSummary::declared()),
     ] {
         writeln!(page, "\n## {title}\n\n| Metric | Type | Labels | Meaning |\n|---|---|---|---|")?;

@@ -14,15 +14,19 @@ use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{Api, api::ObjectMeta};
+use kube::{
+    Api,
+    api::{ListParams, ObjectMeta},
+};
 pub use leases::SeedLeases;
 pub use secrets::{SecretWatch, Secrets};
 use tokio::sync::Semaphore;
-pub use watch::watch;
+pub use watch::{watch, watch_until_broken};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// However many clusters start at once, the seed sees no more requests than this at a time.
 const CONCURRENT_REQUESTS: usize = 16;
+const PAGE_SIZE: u32 = 100;
 
 #[derive(Clone)]
 pub struct Seed {
@@ -50,7 +54,23 @@ impl Seed {
         timed(TIMEOUT, request).await
     }
 
-    /// Records an event on one of our own resources. It is only a courtesy, so failure is logged.
+    /// Every page of a listing.
+    pub async fn list<K>(&self, api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError>
+    where
+        K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+    {
+        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+        loop {
+            let page = self.request(api.list(&params)).await?;
+            objects.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Records an event on an object of the seed. It is only a courtesy, so failure is logged.
     pub async fn event(&self, object: ObjectReference, warning: bool, reason: &str, message: &str) {
         let namespace = object.namespace.clone().unwrap_or_else(|| "default".to_owned());
         let prefix: String = object.name.iter().flat_map(|name| name.chars()).take(200).collect();

@@ -137,7 +137,10 @@ impl Session {
         // Comparing two sightings needs no clock that the clusters share.
         let (Some(old), Some(new), true) = (&diff.old, &diff.new, managed) else { return };
         let time = |entry: &Entry<T>| entry.foreign_write.as_ref().map(|write| write.1);
-        if let Some(write) = new.foreign_write.as_ref().filter(|_| self.fence().is_some() && time(new) > time(old)) {
+        // Azure's node manager is no rival where the Nodes are left to it.
+        let nodes_are_ours = self.connection.controllers.nodes != NodeMode::Disabled;
+        let rival = new.foreign_write.as_ref().filter(|write| nodes_are_ours || !write.0.contains("node-manager"));
+        if let Some(write) = rival.filter(|_| self.fence().is_some() && time(new) > time(old)) {
             let message = format!(
                 "{} wrote to the cluster while cloudseed holds the Lease, so another cloud controller runs without \
                  leader election; stop it, or set spec.mode to Shadow",

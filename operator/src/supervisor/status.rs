@@ -72,7 +72,11 @@ pub fn clear_session(status: &mut ConfigStatus) {
 pub fn set_session(status: &mut ConfigStatus, snapshot: &Snapshot, version: &Version, resync_request: Option<&String>) {
     status.version = Some(version.clone());
     status.nodes = Some(NodeCounts { total: snapshot.nodes, uninitialized: snapshot.uninitialized_nodes.count });
-    status.load_balancers = Some(BalancerCounts { total: snapshot.services, pending: snapshot.pending_services.count });
+    status.load_balancers = Some(BalancerCounts {
+        total: snapshot.services,
+        pending: snapshot.pending_services.count,
+        deleting: snapshot.deleting_services.count,
+    });
     status.findings_total = Some(count(snapshot.findings.len()));
     status.findings = (snapshot.findings.iter().take(FINDINGS_SHOWN))
         .map(|finding| FindingEntry {

@@ -26,7 +26,11 @@ struct Prepared {
 
 impl Prepared {
     async fn new(version: &str, manifest: String) -> Self {
-        let mut prepared = Self { server: Server::new(version).await, manifest, installed: Vec::new() };
+        Self::on(Server::new(version, &[]).await, manifest).await
+    }
+
+    async fn on(server: Server, manifest: String) -> Self {
+        let mut prepared = Self { server, manifest, installed: Vec::new() };
         prepared.install(&prepared.server.api(Identity::Admin)).await;
         prepared
     }
@@ -106,7 +110,12 @@ impl Cluster {
 
     /// A new seed that no other test has used or will use. `crd_yaml` may be empty.
     pub async fn private_seed(crd_yaml: &str) -> Self {
-        Self::hold(Prepared::new(SEED_VERSION, crd_yaml.to_owned()).await, false)
+        Self::private_seed_with(crd_yaml, &[]).await
+    }
+
+    /// The same, with further flags for its API server.
+    pub async fn private_seed_with(crd_yaml: &str, flags: &'static [&'static str]) -> Self {
+        Self::hold(Prepared::on(Server::new(SEED_VERSION, flags).await, crd_yaml.to_owned()).await, false)
     }
 
     async fn pooled(version: &str, manifest: String) -> Self {

@@ -102,15 +102,22 @@ pub(crate) struct Server {
     pub version: String,
     pub access: Arc<Access>,
     pub port: Port,
+    extra_flags: &'static [&'static str],
     dir: TempDir,
 }
 
 impl Server {
-    pub async fn new(version: &str) -> Self {
+    pub async fn new(version: &str, extra_flags: &'static [&'static str]) -> Self {
         let access = Arc::new(Access::new());
         let (serving, accounts) = (access.pki.serving(), pki::new_key());
-        let mut server =
-            Self { process: None, version: version.to_owned(), access, port: Port::reserve(), dir: scratch_dir() };
+        let mut server = Self {
+            process: None,
+            version: version.to_owned(),
+            access,
+            port: Port::reserve(),
+            extra_flags,
+            dir: scratch_dir(),
+        };
         for (name, content) in [
             ("ca.crt", server.access.pki.ca_pem()),
             ("serving.crt", serving.certificate.pem()),
@@ -150,6 +157,7 @@ impl Server {
             .current_dir(&self.dir)
             .args(FLAGS)
             .args(tuning(minor_of(&self.version)))
+            .args(self.extra_flags)
             .arg(format!("--secure-port={}", self.port.address().port()))
             .arg(format!("--etcd-servers={}", ETCD.url))
             .arg(format!("--etcd-prefix={}", self.dir.path().display()))

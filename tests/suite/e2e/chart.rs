@@ -9,7 +9,7 @@ const DRY_PODS: &str = "/api/v1/namespaces/cloudseed/pods?dryRun=All";
 const POLICY: &str = "/apis/cloudseed.dev/v1alpha1/providerversionpolicies/hetzner";
 
 /// Runs a Helm command on the chart, with `values` as a values file.
-async fn helm(seed: Option<&Cluster>, command: &str, values: &Value) -> Output {
+pub async fn helm(seed: Option<&Cluster>, command: &str, values: &Value) -> Output {
     let home = sandbox::scratch_dir();
     let kubeconfig = seed.map_or_else(|| home.path().join("none"), |seed| seed.kubeconfig_file(Identity::Admin));
     let helm = Launch::new(tool("helm")).env("HOME", home.path()).env("KUBECONFIG", kubeconfig);
@@ -21,7 +21,7 @@ async fn helm(seed: Option<&Cluster>, command: &str, values: &Value) -> Output {
 }
 
 /// Starts what a pod of this Deployment would: its arguments, under its ServiceAccount. Only the port differs.
-async fn run_pod(world: &World, deployment: &Value, pod_name: &str) -> Replica {
+pub async fn run_pod(world: &World, deployment: &Value, pod_name: &str) -> Replica {
     let pod = json!({"metadata": {"name": pod_name}, "spec": deployment["spec"]["template"]["spec"]});
     world.seed.create(DRY_PODS, &pod).await;
     let token = world.seed.service_account_token(OPERATOR_NAMESPACE, pod.text("/spec/serviceAccountName")).await;

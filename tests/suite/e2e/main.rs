@@ -7,6 +7,7 @@ mod chart;
 mod cli;
 mod credentials;
 mod hetzner;
+mod discovery;
 mod lease;
 mod lifecycle;
 mod logic;

@@ -19,7 +19,7 @@ pub struct ConfigBuilder {
 
 impl ConfigBuilder {
     pub(crate) fn new(seed: Api, secrets: Secrets, name: &str) -> Self {
-        let config = Config { seed, secrets, namespace: format!("cluster-{name}"), name: name.to_owned() };
+        let config = Config::at(seed, secrets, &format!("cluster-{name}"), name);
         let object = json!({
             "apiVersion": "cloudseed.dev/v1alpha1",
             "kind": "CloudControllerConfig",
@@ -129,6 +129,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) fn at(seed: Api, secrets: Secrets, namespace: &str, name: &str) -> Self {
+        Self { seed, secrets, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
     fn collection(&self) -> String {
         format!("/apis/cloudseed.dev/v1alpha1/namespaces/{}/cloudcontrollerconfigs", self.namespace)
     }

@@ -36,6 +36,7 @@ pub mod haproxy;
 pub mod huawei;
 pub mod hetzner;
 mod metrics;
+pub mod platforms;
 mod policy;
 mod replica;
 mod secrets;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::flags::Flags;
 use crate::secrets::Secrets;
-use crate::{CONFIGS, ConfigBuilder, Replica, ReplicaBuilder, Tenant};
+use crate::{CONFIGS, Config, ConfigBuilder, Replica, ReplicaBuilder, Tenant};
 
 /// Where the replicas keep their Leases in the seed.
 pub const OPERATOR_NAMESPACE: &str = "cloudseed";
@@ -96,6 +96,11 @@ impl World {
     /// A config that still needs a kubeconfig and a provider.
     pub fn config_without_cluster(&self, name: &str) -> ConfigBuilder {
         ConfigBuilder::new(Api::clone(&self.seed), self.secrets.clone(), name)
+    }
+
+    /// A config that the test does not make itself. It need not exist yet.
+    pub fn config_at(&self, namespace: &str, name: &str) -> Config {
+        Config::at(Api::clone(&self.seed), self.secrets.clone(), namespace, name)
     }
 
     /// An empty user cluster and Hetzner project, with an Active config.

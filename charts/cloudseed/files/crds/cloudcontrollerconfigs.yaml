@@ -521,6 +521,11 @@ spec:
                 description: The Services that cloudseed keeps a balancer for.
                 nullable: true
                 properties:
+                  deleting:
+                    description: Deleted Services whose balancer has yet to go. They are not among the total.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   pending:
                     description: Those that have no address yet.
                     format: uint32

@@ -1,6 +1,7 @@
 //! Shows the real operator at work on real API servers and simulated clouds. Run it with `hack/demo`.
 
 mod azure;
+mod discovery;
 mod fleet;
 mod hetzner;
 mod rollouts;
@@ -30,6 +31,7 @@ async fn main() {
     azure::play(&mut stage).await;
     webhook::play(&mut stage).await;
     rollouts::play(&mut stage).await;
+    discovery::play(&mut stage).await;
 
     if !options.check {
         stage.stay_up().await;

@@ -25,6 +25,7 @@ macro_rules! scenarios {
 mod azure;
 mod balancers;
 mod budget;
+mod discovery;
 mod fleet;
 mod footprint;
 mod large;
@@ -41,6 +42,7 @@ scenarios! {
     footprint: "Memory and idle CPU for one more cluster",
     budget: "The cloud calls of 50 idle clusters on one token",
     fleet: "100 and 1,000 configs on one replica",
+    discovery: "50 and 500 KKP clusters, from no config to all in Shadow mode",
     large: "One cluster of 5,000 Nodes and 1,000 Services, and a tenth of that",
     stampede: "The load after a restart, and after an API server returns",
     limits: "A cluster past its limits, beside a healthy one",

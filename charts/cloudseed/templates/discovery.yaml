@@ -1,0 +1,57 @@
+{{- $kkp := .Values.discovery.kkp.enabled }}
+{{- $clusterAPI := .Values.discovery.clusterAPI.enabled }}
+{{- if or $kkp $clusterAPI }}
+{{- $name := printf "%s-discovery" (include "cloudseed.fullname" .) }}
+# The operator fills it in. It is here so that the report goes when discovery is switched off.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cloudseed-discovery
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "cloudseed.labels" . | nindent 4 }}
+{{- if .Values.rbac.create }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name | quote }}
+  labels:
+    {{- include "cloudseed.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [cloudseed.dev]
+    resources: [cloudcontrollerconfigs]
+    verbs: [create, delete]
+  {{- if $kkp }}
+  # Only a finalizer is patched, but RBAC cannot say that.
+  - apiGroups: [kubermatic.k8c.io]
+    resources: [clusters]
+    verbs: [list, watch, patch]
+  - apiGroups: [kubermatic.k8c.io]
+    resources: [seeds]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $clusterAPI }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters]
+    verbs: [list, watch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [hetznerclusters]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "cloudseed.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cloudseed-discovery]
+    verbs: [get, create, patch]
+{{- include "cloudseed.bindings" (dict "root" . "name" $name) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,72 @@
+//! `cloudseed import`.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use cloudseed_cluster::Fault;
+use cloudseed_crds::CloudControllerConfig;
+use kube::{Api, api::ListParams, core::Selector};
+
+use super::{
+    flags::{SeedArgs, object_name},
+    output::{Exit, counted, printable},
+};
+use crate::{
+    discovery::{self, Case, Existing, Platform},
+    seed::Seed,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Whose Cluster objects to read
+    #[arg(ignore_case = true)]
+    platform: Platform,
+    /// Only the clusters whose config belongs in this namespace
+    #[arg(short, long, value_name = "NS", value_parser = object_name)]
+    namespace: Option<String>,
+    /// Only the clusters that match this label selector, such as env=dev
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = discovery::selector)]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    seed: SeedArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
+    let (seed, platform, namespace) = (args.seed.connect().await?, args.platform, args.namespace.as_deref());
+    let matching = ListParams::default().labels_from(&args.selector.unwrap_or_default());
+    let clusters = platform.clusters().list(&seed, namespace, matching).await.map_err(anyhow::Error::msg)?;
+    // Only a namespaced cluster has its settings beside it.
+    let beside = namespace.filter(|_| platform.clusters().namespaced);
+    let settings = platform.settings().list(&seed, beside, ListParams::default()).await;
+    let existing = Existing::new(platform, &configs(&seed, namespace).await?);
+
+    let (mut documents, mut unserved) = (Vec::new(), 0);
+    for cluster in clusters.values().filter(|cluster| !cluster.is_deleting()) {
+        let key = platform.key(cluster);
+        if namespace.is_some_and(|namespace| namespace != key.0) {
+            continue;
+        }
+        let remark = |text: &str| eprintln!("{}: {}", platform.display(&key), printable(text));
+        match (Case { platform, cluster, settings: &settings, existing: &existing }).import() {
+            Ok(Some(config)) => documents.push(format!("---\n{}", serde_saphyr::to_string(&config)?)),
+            Ok(None) => remark("left out, since it has a config of another name"),
+            Err(notice) => {
+                remark(&format!("{:?}: {}", notice.reason, notice.message));
+                unserved += 1;
+            }
+        }
+    }
+    super::print(&documents.concat())?;
+    eprintln!("Printed {}; {} cannot be served.", counted(documents.len(), "config"), counted(unserved, "cluster"));
+    Ok(Exit::attention_if(unserved > 0))
+}
+
+/// None at all where cloudseed is not installed yet.
+async fn configs(seed: &Seed, namespace: Option<&str>) -> anyhow::Result<Vec<Arc<CloudControllerConfig>>> {
+    let client = || seed.client.clone();
+    let api = namespace.map_or_else(|| Api::all(client()), |namespace| Api::namespaced(client(), namespace));
+    match seed.list(&api, ListParams::default()).await {
+        Err(error) if error.fault == Fault::NotFound => Ok(Vec::new()),
+        listed => Ok(listed.context("cannot list the configs")?.into_iter().map(Arc::new).collect()),
+    }
+}

@@ -1,0 +1,127 @@
+//! A platform's objects, cut down to the fields that discovery reads.
+
+use std::collections::BTreeMap;
+
+use cloudseed_cluster::{ApiError, Fault};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
+};
+use serde_json::Value;
+
+use super::Key;
+use crate::seed::Seed;
+
+/// The objects of one kind by namespace and name, or why they are not known.
+pub type Listing = Result<BTreeMap<Key, Object>, String>;
+
+pub struct Kind {
+    pub group: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+    /// Those that have the fields. The first one that is served is used.
+    pub versions: &'static [&'static str],
+    /// As JSON pointers. The rest is dropped, inline credentials included.
+    pub fields: &'static [&'static str],
+}
+
+impl Kind {
+    pub fn api(&self, seed: &Seed, version: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk(self.group, version, self.name);
+        let resource = ApiResource::from_gvk_with_plural(&kind, self.plural);
+        match namespace.filter(|_| self.namespaced) {
+            Some(namespace) => Api::namespaced_with(seed.client.clone(), namespace, &resource),
+            None => Api::all_with(seed.client.clone(), &resource),
+        }
+    }
+
+    /// Reads all objects once. "Not found" is about the CRD, and is never taken for an empty listing.
+    pub async fn list(&self, seed: &Seed, namespace: Option<&str>, params: kube::api::ListParams) -> Listing {
+        for version in self.versions {
+            match seed.list(&self.api(seed, version, namespace), params.clone()).await {
+                Ok(objects) => {
+                    let objects = objects.into_iter().map(|object| self.slim(version, object));
+                    return Ok(objects.map(|object| (object.key(), object)).collect());
+                }
+                Err(error) if error.fault == Fault::NotFound => {}
+                Err(error) => return Err(self.unreadable(&error)),
+            }
+        }
+        Err(self.absent())
+    }
+
+    pub fn absent(&self) -> String {
+        format!("the CRD {}.{} is not installed in version {}", self.plural, self.group, self.versions.join(" or "))
+    }
+
+    pub fn unreadable(&self, error: &ApiError) -> String {
+        format!("cannot read {}.{}: {error}", self.plural, self.group)
+    }
+
+    pub fn slim(&self, version: &'static str, mut object: DynamicObject) -> Object {
+        let fields = self.fields.iter().filter_map(|field| Some((*field, object.data.pointer_mut(field)?.take())));
+        let fields = fields.collect();
+        let mut metadata = object.metadata;
+        metadata.managed_fields = None;
+        if let Some(annotations) = &mut metadata.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        Object { version, metadata, fields }
+    }
+
+    pub fn reference(&self, object: &Object) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(format!("{}/{}", self.group, object.version)),
+            kind: Some(self.name.to_owned()),
+            namespace: object.metadata.namespace.clone(),
+            name: object.metadata.name.clone(),
+            uid: object.metadata.uid.clone(),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+/// A field of another type than its platform declares reads as absent.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub version: &'static str,
+    pub metadata: ObjectMeta,
+    fields: BTreeMap<&'static str, Value>,
+}
+
+impl Object {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn key(&self) -> Key {
+        (self.metadata.namespace.clone().unwrap_or_default(), self.name().to_owned())
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(|text| text.trim())
+    }
+
+    pub fn finalizers(&self) -> &[String] {
+        self.metadata.finalizers.as_deref().unwrap_or_default()
+    }
+
+    pub fn field(&self, field: &str) -> Option<&Value> {
+        self.fields.get(field)
+    }
+
+    /// Go writes an unset string as an empty one.
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.field(field)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn flag(&self, field: &str) -> bool {
+        self.field(field) == Some(&Value::Bool(true))
+    }
+}

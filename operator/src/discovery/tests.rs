@@ -1,0 +1,351 @@
+use std::sync::Arc;
+
+use cloudseed_crds::CloudControllerConfig;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    object::Kind,
+    plan::{FINALIZER, PAUSED_FROM, PLATFORM_LABEL, Plan, Step},
+    wanted::Reason,
+    *,
+};
+
+const DELETED: &str = "2026-01-01T00:00:00Z";
+
+/// A JSON merge patch.
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(changes) = patch.as_object() else { return *target = patch.clone() };
+    if !target.is_object() {
+        *target = json!({});
+    }
+    let fields = target.as_object_mut().unwrap();
+    for (key, change) in changes {
+        match change {
+            Value::Null => drop(fields.remove(key)),
+            _ => merge(fields.entry(key).or_insert(Value::Null), change),
+        }
+    }
+}
+
+fn object(kind: &Kind, value: &Value) -> Object {
+    kind.slim("v1", serde_json::from_value(value.clone()).unwrap())
+}
+
+/// One cluster, and the config that the plans leave behind.
+struct Story {
+    platform: Platform,
+    cluster: Value,
+    settings: Vec<Value>,
+    config: Option<Value>,
+    selected: bool,
+    now: Timestamp,
+}
+
+impl Story {
+    fn new(platform: Platform, cluster: Value, settings: Value) -> Self {
+        Self {
+            platform,
+            cluster,
+            settings: vec![settings],
+            config: None,
+            selected: true,
+            now: DELETED.parse().unwrap(),
+        }
+    }
+
+    fn kkp() -> Self {
+        let cloud = json!({"providerName": "hetzner", "dc": "fsn", "hetzner": {"network": ""}});
+        let cluster = json!({
+            "metadata": {"name": "abc", "labels": {"env": "dev"}},
+            "spec": {"cloud": cloud, "features": {"externalCloudProvider": true}},
+            "status": {"namespaceName": "cluster-abc"},
+        });
+        Self::new(Platform::Kkp, cluster, seed("one", "shared"))
+    }
+
+    fn cluster_api() -> Self {
+        let metadata = json!({"namespace": "team", "name": "abc"});
+        let spec = json!({"infrastructureRef": {"kind": "HetznerCluster", "name": "abc"}});
+        let own = json!({"hetznerSecretRef": {"name": "hetzner", "key": {"hcloudToken": "hcloud"}}});
+        let hetzner = json!({"metadata": metadata, "spec": own});
+        Self::new(Platform::ClusterApi, json!({"metadata": metadata, "spec": spec}), hetzner)
+    }
+
+    fn with(mut self, patch: Value) -> Self {
+        merge(&mut self.cluster, &patch);
+        self
+    }
+
+    fn look<T>(&self, look: impl FnOnce(Case) -> T) -> T {
+        let settings = self.settings.iter().map(|value| object(self.platform.settings(), value));
+        let configs = self.config.iter().map(|it| serde_json::from_value::<CloudControllerConfig>(it.clone()).unwrap());
+        look(Case {
+            platform: self.platform,
+            cluster: &object(self.platform.clusters(), &self.cluster),
+            settings: &Ok(settings.map(|object| (object.key(), object)).collect()),
+            existing: &Existing::new(self.platform, &configs.map(Arc::new).collect::<Vec<_>>()),
+        })
+    }
+
+    fn plan(&self) -> Plan {
+        self.look(|case| case.plan(self.selected, self.now))
+    }
+
+    /// Carries the plan out, checks that nothing is then left to do, and returns the reason that stays.
+    fn settle(&mut self) -> Option<Reason> {
+        for step in self.plan().steps {
+            match step {
+                Step::Create(config) => self.config = Some(config),
+                Step::Patch(patch) => merge(self.config.as_mut().unwrap(), &patch),
+                Step::Delete { .. } => self.config = None,
+                Step::SetFinalizers { patch, .. } => merge(&mut self.cluster, &patch),
+            }
+        }
+        let Plan { steps, notice } = self.plan();
+        assert_eq!(steps, []);
+        notice.map(|notice| notice.reason)
+    }
+
+    fn change(&mut self, patch: Value) -> Option<Reason> {
+        merge(&mut self.cluster, &patch);
+        self.settle()
+    }
+
+    fn edit(&mut self, patch: Value) -> Option<Reason> {
+        self.settle();
+        merge(self.config.as_mut().unwrap(), &patch);
+        self.settle()
+    }
+
+    fn at(&self, pointer: &str) -> Value {
+        self.config.as_ref().unwrap().pointer(pointer).cloned().unwrap_or_default()
+    }
+
+    fn holds(&self) -> bool {
+        self.cluster["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&json!(FINALIZER)))
+    }
+}
+
+fn seed(name: &str, network: &str) -> Value {
+    let datacenters = json!({"fsn": {"spec": {"hetzner": {"network": network}}}});
+    json!({"metadata": {"namespace": "kubermatic", "name": name}, "spec": {"datacenters": datacenters}})
+}
+
+fn mode(mode: &str) -> Value {
+    json!({"spec": {"mode": mode}})
+}
+
+fn annotated(annotations: &[(&str, &str)]) -> Story {
+    let annotations: Value = annotations.iter().map(|(key, text)| (format!("cloudseed.dev/{key}"), *text)).collect();
+    Story::cluster_api().with(json!({"metadata": {"annotations": annotations}}))
+}
+
+#[test]
+fn settings_are_those_of_the_platforms_own_ccm() {
+    let kkp = |spec: Value| Story::kkp().with(json!({"spec": spec}));
+    let on = |provider: &str, named: bool| {
+        kkp(json!({"cloud": {"providerName": provider}, "features": {"ccmClusterName": named}}))
+    };
+    let pods = |cidrs: &[&str]| kkp(json!({"clusterNetwork": {"pods": {"cidrBlocks": cidrs}}}));
+    let azure = [("provider", " Azure\n"), ("cloud-secret", "cp-azure-json"), ("cluster-name", "abc")];
+    let aws = [("provider", "aws"), ("cloud-secret", "ini"), ("credentials-secret", "keys"), ("cluster-name", "abc")];
+    let gcp = pods(&["fd01::/48", "10.0.0.0/16"]).with(json!({"spec": {"cloud": {"providerName": "gcp"}}}));
+    for (mut story, pointer, expected) in [
+        (Story::kkp(), "/spec/provider/hetzner/network", "shared"),
+        (Story::kkp(), "/metadata/labels/cloudseed.dev~1datacenter", "fsn"),
+        (kkp(json!({"cloud": {"hetzner": {"network": "own"}}})), "/spec/provider/hetzner/network", "own"),
+        (pods(&["10.0.0.0/16", "fd01::/48"]), "/spec/provider/hetzner/addressFamily", "DualStack"),
+        (pods(&["10.0.0.0/16", "10.1.0.0/16"]), "/spec/provider/hetzner/addressFamily", "IPv4"),
+        (on("hetzner", true), "/spec/clusterName", "kubernetes"),
+        (on("azure", true), "/spec/clusterName", "abc"),
+        (on("azure", false), "/spec/clusterName", "kubernetes"),
+        (on("azure", false), "/spec/controllers/nodes", "Disabled"),
+        (on("aws", true), "/spec/provider/stock/credentialsSecretRef/name", "cloud-credentials"),
+        (on("vsphere", false), "/spec/clusterName", "kubernetes"),
+        (on("gcp", false), "/spec/clusterName", "abc"),
+        (gcp, "/spec/controllers/routes/clusterCIDRs/0", "10.0.0.0/16"),
+        (annotated(&aws), "/spec/provider/stock/credentialsSecretRef/name", "keys"),
+        (Story::cluster_api(), "/spec/kubeconfigSecretRef/name", "abc-kubeconfig"),
+        (Story::cluster_api(), "/spec/provider/hetzner/tokenSecretRef/key", "hcloud"),
+        (annotated(&[("cloud-secret", "mine")]), "/spec/provider/hetzner/tokenSecretRef/name", "mine"),
+        (annotated(&azure), "/spec/provider/azure/configSecretRef/key", "control-plane-azure.json"),
+        (annotated(&azure), "/spec/clusterName", "abc"),
+        (annotated(&[("provider", "webhook"), ("webhook", "lbaas")]), "/spec/provider/webhook/endpoint", "lbaas"),
+    ] {
+        assert_eq!(story.settle(), None, "{}", story.cluster);
+        assert_eq!((story.at(pointer), story.at("/spec/mode")), (json!(expected), json!("Shadow")), "{pointer}");
+    }
+}
+
+#[test]
+fn a_cluster_that_cannot_be_served_gets_a_reason_and_no_config() {
+    let kkp = |patch| Story::kkp().with(patch);
+    let infrastructure = |to: Value| Story::cluster_api().with(json!({"spec": {"infrastructureRef": to}}));
+    let (mut disputed, mut elsewhere, mut unbuilt) =
+        (Story::kkp(), infrastructure(json!({"namespace": "other"})), Story::cluster_api());
+    disputed.settings.push(seed("two", "another"));
+    elsewhere.settings[0]["metadata"]["namespace"] = json!("other");
+    unbuilt.settings[0]["spec"]["hcloudNetwork"] = json!({"enabled": true});
+    for (mut story, reason) in [
+        (kkp(json!({"spec": {"cloud": {"providerName": "bringyourown"}}})), Reason::UnknownProvider),
+        (kkp(json!({"spec": 7})), Reason::UnknownProvider),
+        (kkp(json!({"spec": {"features": null}})), Reason::NoExternalProvider),
+        (kkp(json!({"spec": {"cloud": {"dc": "hel"}}})), Reason::MissingSetting),
+        (kkp(json!({"status": null})), Reason::Provisioning),
+        (kkp(json!({"status": {"namespaceName": "cluster-other"}})), Reason::InvalidSetting),
+        (disputed, Reason::MissingSetting),
+        (infrastructure(json!({"kind": "AzureManagedCluster"})), Reason::UnknownProvider),
+        (infrastructure(json!({"kind": "AzureCluster"})), Reason::MissingSetting),
+        (infrastructure(Value::Null), Reason::Provisioning),
+        (elsewhere, Reason::MissingSetting),
+        (unbuilt, Reason::Provisioning),
+        (annotated(&[("provider", "azure"), ("cloud-secret", "azure")]), Reason::MissingSetting),
+        (annotated(&[("cloud-secret", "other/hetzner")]), Reason::InvalidSetting),
+        (annotated(&[("provider", "mars")]), Reason::UnknownProvider),
+    ] {
+        assert_eq!((story.settle(), story.config), (Some(reason), None), "{}", story.cluster);
+    }
+}
+
+#[test]
+fn only_what_the_platform_changes_is_written() {
+    let mut story = Story::kkp();
+    let hetzner = json!({"network": "mine", "loadBalancers": {"location": "nbg1"}});
+    let spec = json!({"mode": "Active", "version": {"logic": "v2"}, "provider": {"hetzner": hetzner}});
+    story.edit(json!({"metadata": {"labels": {"wave": "first"}}, "spec": spec}));
+    let edited = story.at("/spec");
+    let claims =
+        json!({"app.kubernetes.io/instance": "argo", "kustomize.toolkit.fluxcd.io/name": "f", PLATFORM_LABEL: "x"});
+    story.change(json!({"metadata": {"labels": claims}}));
+    story.change(json!({"metadata": {"labels": {"env": null, "tier": "gold"}}}));
+    let labels = json!({"tier": "gold", "wave": "first", "cloudseed.dev/datacenter": "fsn", PLATFORM_LABEL: "kkp"});
+    assert_eq!((story.at("/metadata/labels"), story.at("/spec")), (labels, edited));
+
+    story.change(json!({"spec": {"cloud": {"hetzner": {"network": "moved"}}}}));
+    assert_eq!(story.at("/spec/provider/hetzner/network"), "moved");
+    let kept = story.config.clone();
+    assert_eq!(story.change(json!({"spec": {"features": null}})), Some(Reason::NoExternalProvider));
+    assert_eq!(story.config, kept);
+}
+
+#[test]
+fn the_cluster_name_stays_and_a_change_is_reported() {
+    let mut story = Story::kkp().with(json!({"spec": {"cloud": {"providerName": "azure"}}}));
+    story.settle();
+    assert_eq!(story.change(json!({"spec": {"features": {"ccmClusterName": true}}})), Some(Reason::ClusterNameChanged));
+    assert_eq!(story.at("/spec/clusterName"), "kubernetes");
+    assert_eq!(story.look(|case| case.import()).unwrap_err().reason, Reason::ClusterNameChanged);
+}
+
+#[test]
+fn a_pause_suspends_once_and_ends_in_the_mode_that_people_chose() {
+    let pause = |on: bool| json!({"spec": {"pause": on}});
+    for (before, during, after) in [
+        ("Active", None, "Active"),
+        ("Shadow", None, "Shadow"),
+        ("Suspended", None, "Suspended"),
+        ("Shadow", Some("Active"), "Active"),
+        ("Active", Some("Shadow"), "Shadow"),
+    ] {
+        let mut story = Story::kkp();
+        story.edit(mode(before));
+        story.change(pause(true));
+        assert_eq!((story.at("/spec/mode"), story.holds()), (json!("Suspended"), before == "Active"));
+        if let Some(during) = during {
+            story.edit(mode(during));
+            assert_eq!(story.at("/spec/mode"), during);
+        }
+        story.change(pause(false));
+        assert_eq!((story.at("/spec/mode"), story.holds()), (json!(after), after == "Active"));
+        assert_eq!(story.at("/metadata/annotations").get(PAUSED_FROM), None);
+    }
+    let mut story = Story::cluster_api();
+    for (paused, mode) in [(json!(""), "Suspended"), (Value::Null, "Shadow")] {
+        story.change(json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": paused}}}));
+        assert_eq!(story.at("/spec/mode"), mode);
+    }
+}
+
+#[test]
+fn leaving_the_selector_takes_only_a_shadow_config_away() {
+    let mut story = Story::kkp();
+    story.edit(mode("Active"));
+    story.selected = false;
+    assert_eq!(story.settle(), Some(Reason::Deselected));
+    assert_eq!((story.change(json!({"spec": {"pause": true}})), story.holds()), (Some(Reason::Deselected), true));
+    assert_eq!((story.edit(mode("Shadow")), story.holds(), story.config), (None, false, None));
+}
+
+#[test]
+fn a_hand_written_config_is_left_alone_under_any_name() {
+    for name in ["abc", "mine"] {
+        for mut story in [Story::kkp(), Story::cluster_api()] {
+            story.edit(
+                json!({"metadata": {"name": name, "labels": {PLATFORM_LABEL: null}}, "spec": {"mode": "Active"}}),
+            );
+            let written = story.config.clone();
+            assert_eq!(story.change(json!({"spec": {"pause": true, "paused": true}})), None);
+            assert_eq!((&story.config, story.holds()), (&written, false));
+            assert_eq!(story.look(|case| case.import()).unwrap().is_some(), name == "abc");
+        }
+    }
+}
+
+#[test]
+fn importing_again_keeps_the_mode_and_the_pin() {
+    let mut story = Story::kkp();
+    let mut expected = story.look(|case| case.import()).unwrap().unwrap();
+    let chosen = json!({"spec": {"mode": "Active", "version": {"logic": "v2"}}});
+    story.edit(chosen.clone());
+    story.change(json!({"spec": {"pause": true}}));
+    merge(&mut expected, &chosen);
+    assert_eq!(story.look(|case| case.import()), Ok(Some(expected)));
+}
+
+/// An Active cluster whose deletion has begun, and whose Services KKP has yet to delete.
+fn deleting() -> Story {
+    let mut story = Story::kkp().with(json!({"metadata": {"finalizers": ["other", kkp::SERVICES_FINALIZER]}}));
+    story.edit(mode("Active"));
+    assert_eq!(story.change(json!({"metadata": {"deletionTimestamp": DELETED}})), Some(Reason::AwaitingCleanup));
+    story
+}
+
+#[test]
+fn a_deletion_waits_for_a_fresh_look_that_finds_no_balancer_going() {
+    let status = |request: &Value, deleting: u32| {
+        let sync = json!({"version": {"logic": "v4"}, "request": request, "completedAt": DELETED});
+        json!({"status": {"sync": sync, "loadBalancers": {"total": 0, "pending": 0, "deleting": deleting}}})
+    };
+    let mut story = deleting();
+    assert_eq!(story.edit(status(&Value::Null, 0)), Some(Reason::AwaitingCleanup));
+    assert_eq!(story.change(json!({"metadata": {"finalizers": ["other", FINALIZER]}})), Some(Reason::AwaitingCleanup));
+    let request = story.at("/metadata/annotations/cloudseed.dev~1resync");
+    assert_eq!(story.edit(status(&request, 1)), Some(Reason::AwaitingCleanup));
+    assert_eq!(story.edit(status(&request, 0)), None);
+    assert_eq!(
+        (&story.cluster["metadata"]["finalizers"], story.at("/spec/mode")),
+        (&json!(["other"]), json!("Active"))
+    );
+
+    story.config = None;
+    assert_eq!((story.settle(), story.config), (None, None));
+}
+
+#[test]
+fn a_deletion_waits_an_hour_at_most_and_then_warns() {
+    let mut story = deleting();
+    story.now += jiff::SignedDuration::from_mins(59);
+    assert_eq!(story.plan().steps, []);
+    story.now += jiff::SignedDuration::from_mins(2);
+    assert!(matches!(story.plan().steps.as_slice(), [Step::SetFinalizers { warning: Some(_), .. }]));
+    assert_eq!((story.settle(), story.holds()), (None, false));
+}
+
+#[test]
+fn a_source_is_a_platform_and_maybe_a_selector() {
+    let source: Source = "KKP=env=dev".parse().unwrap();
+    assert_eq!((source.platform, source.selector.to_string()), (Platform::Kkp, "env=dev".to_owned()));
+    assert!("cluster-api".parse::<Source>().unwrap().selector.selects_all());
+    assert!("gardener".parse::<Source>().unwrap_err().contains("kkp or cluster-api"));
+}

@@ -1,0 +1,89 @@
+//! What a platform says about one cluster's config, or why it says too little.
+
+use std::collections::BTreeMap;
+
+use cloudseed_core::text::clip;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Object;
+
+/// Labels by which a tool claims an object. On a copy they would have it pruned or moved.
+const CLAIMS: [&str; 7] = [
+    "cloudseed.dev",
+    "app.kubernetes.io",
+    "applyset.kubernetes.io",
+    "argoproj.io",
+    "cluster.x-k8s.io",
+    "fluxcd.io",
+    "helm.sh",
+];
+
+/// The stock CCMs' default for `--cluster-name`.
+pub const DEFAULT_CLUSTER_NAME: &str = "kubernetes";
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub cluster_name: String,
+    pub labels: BTreeMap<String, String>,
+    /// Without `clusterName`, which cannot change, and without `mode` and `version`, which are for people to set.
+    pub spec: Value,
+}
+
+impl Wanted {
+    pub fn new(cluster: &Object, cluster_name: &str, spec: Value) -> Self {
+        let mut labels = cluster.metadata.labels.clone().unwrap_or_default();
+        labels.retain(|key, _| {
+            let domain = key.split_once('/').map(|(domain, _)| format!(".{domain}")).unwrap_or_default();
+            !CLAIMS.iter().any(|claim| domain.ends_with(&format!(".{claim}")))
+        });
+        Self { cluster_name: cluster_name.to_owned(), labels, spec }
+    }
+
+    /// The part of a config that follows the platform.
+    pub fn followed(&self) -> Value {
+        json!({"metadata": {"labels": self.labels}, "spec": self.spec})
+    }
+}
+
+/// Why a cluster has no config, or why its config needs a look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    WriteFailed,
+    ClusterNameChanged,
+    Deselected,
+    InvalidSetting,
+    MissingSetting,
+    NoExternalProvider,
+    UnknownProvider,
+    AwaitingCleanup,
+    Provisioning,
+}
+
+impl Reason {
+    /// The others are stages of every cluster's life.
+    pub fn is_warning(self) -> bool {
+        self < Self::AwaitingCleanup
+    }
+
+    pub fn because(self, message: impl AsRef<str>) -> Notice {
+        Notice { reason: self, message: clip(message.as_ref(), 400) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// Sets a field, and makes the objects that lead to it.
+pub fn put(object: &mut Value, path: &[&str], value: Value) {
+    let Some((key, rest)) = path.split_first() else { return *object = value };
+    if !object.is_object() {
+        *object = json!({});
+    }
+    if let Some(fields) = object.as_object_mut() {
+        put(fields.entry(*key).or_insert(Value::Null), rest, value);
+    }
+}
