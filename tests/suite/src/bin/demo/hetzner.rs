@@ -38,6 +38,8 @@ pub async fn play(stage: &mut Stage) {
     stage.kubectl("mixed", NODES).await;
     config.wait_settled().await;
     cloudseed(stage, "explain node/astray mixed", 3).await;
+    // Later scenes count the Hetzner clusters.
+    config.delete().await;
 }
 
 /// Shows a command and its output. It must end with `code`.
