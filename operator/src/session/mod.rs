@@ -83,6 +83,8 @@ pub struct Session {
 #[derive(Default)]
 struct Progress {
     listed: bool,
+    endpoints_wanted: bool,
+    endpoints_listed: bool,
     /// The cloud's latest verdict on the credentials.
     cloud: Option<Result<(), Problem>>,
     lease: Option<Result<(), Problem>>,

@@ -195,6 +195,9 @@ impl<'a> GroupPass<'a> {
     }
 
     async fn plan(&self, claims: &[Claim]) -> Result<Planned<'a>, CloudError> {
+        if self.balancers.watches_endpoints() && claims.iter().any(|claim| claim.stage == Stage::Wanted) {
+            self.session.need_endpoints().await;
+        }
         let (session, input) = (self.session, self.input(claims));
         let credential = session.main_credential();
         let (mut round, mut proposals) = loop {

@@ -38,11 +38,11 @@ impl Session {
     pub async fn observe(&self, connector: &Connector) -> Result<(), Problem> {
         let follow = async {
             let [nodes, services, slices] = Box::pin(self.list_all(connector)).await?;
-            self.advance(|progress| progress.listed = true);
+            self.advance(|progress| (progress.listed, progress.endpoints_listed) = (true, slices.is_some()));
             tokio::select! {
                 error = self.follow::<Node>(nodes) => Err(error),
                 error = self.follow::<Service>(services) => Err(error),
-                error = self.follow::<EndpointSlice>(slices) => Err(error),
+                error = self.follow_endpoints(slices) => Err(error),
                 outdated = self.probe() => outdated,
             }
         };
@@ -58,7 +58,9 @@ impl Session {
             let nodes = self.list::<Node>().await?;
             let Some(balancers) = self.balancers() else { return Ok([Some(nodes), None, None]) };
             let services = self.list::<Service>().await?;
-            let slices = if balancers.watches_endpoints() { Some(self.list::<EndpointSlice>().await?) } else { None };
+            let needed = balancers.watches_endpoints()
+                && self.state().demands.all().any(|(_, claim)| claim.stage == Stage::Wanted);
+            let slices = if needed { Some(self.list::<EndpointSlice>().await?) } else { None };
             Ok([Some(nodes), Some(services), slices])
         });
         let turn = connector.listings.acquire().await;
@@ -95,6 +97,25 @@ impl Session {
                 Err(error) => return error,
             }
         }
+    }
+
+    /// EndpointSlices change all the time, so a cluster is spared that watch until a Service wants a balancer.
+    async fn follow_endpoints(&self, mut version: Option<String>) -> ApiError {
+        if version.is_none() {
+            self.reached(|progress| progress.endpoints_wanted).await;
+            match self.list::<EndpointSlice>().boxed().await {
+                Ok(listed) => version = Some(listed),
+                Err(error) => return error,
+            }
+            self.advance(|progress| progress.endpoints_listed = true);
+        }
+        self.follow::<EndpointSlice>(version).await
+    }
+
+    /// Returns once the store holds the cluster's EndpointSlices.
+    pub(super) async fn need_endpoints(&self) {
+        self.progress.send_if_modified(|progress| !std::mem::replace(&mut progress.endpoints_wanted, true));
+        self.reached(|progress| progress.endpoints_listed).await;
     }
 
     /// A quiet watch proves nothing about a cluster, and says nothing of an upgrade.
