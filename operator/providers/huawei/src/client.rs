@@ -142,13 +142,15 @@ impl Client {
             query.extend(position.as_ref().map(|(name, value)| (*name, value.as_str())));
             let mut reply = self.ask(call, Method::GET, path, &query, None).await?.success()?;
             let items: Vec<T> = reply.take(T::PLURAL)?;
-            let Some(last) = items.last().map(|item| item.id().to_owned()) else { return Ok(all) };
+            let count = reply.body.get("count").and_then(Value::as_u64).unwrap_or_default();
+            let Some(last) = items.last().map(|item| item.id().to_owned()) else {
+                return if (all.len() as u64) < count { Err(reply.unexpected("next page")) } else { Ok(all) };
+            };
             let (before, full) = (all.len(), items.len() >= PAGE_SIZE);
             all.extend(items.into_iter().map(|item| (item.id().to_owned(), item)));
             if all.len() == before || all.contains_key("") {
                 return Err(reply.unexpected("next page"));
             }
-            let count = reply.body.get("count").and_then(Value::as_u64).unwrap_or_default();
             let promised = reply.body.pointer("/page_info/next_marker").is_some_and(|marker| marker != "");
             position = match path.api {
                 // The offset of ECS counts pages.

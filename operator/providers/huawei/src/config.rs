@@ -57,7 +57,7 @@ fn entries(text: &str) -> Result<BTreeMap<(String, String), String>, String> {
         return Err(format!("is larger than {} KiB", SIZE_LIMIT >> 10));
     }
     let (mut entries, mut section) = (BTreeMap::new(), None);
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r'])) {
         let fault = |what: &str| format!("has {what} on line {number}");
         let line = unquoted(line).ok_or_else(|| fault("an unclosed double quote"))?;
         if line.is_empty() {
@@ -107,6 +107,7 @@ mod tests {
         let clean = ("ap-southeast-1".into(), "AK".into(), "hunter2".into(), None, Some("v1".into()));
         for variant in [
             CLEAN.to_owned(),
+            CLEAN.replace('\n', "\r"),
             format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
             CLEAN.replace("[Global]", "; prod\n  [ GLOBAL ] # it's ours").replace("region=ap", "\tRegion = AP"),
             CLEAN.replace("hunter2", " \"hunter2\"  ; rotated \"today").trim_end().to_owned(),

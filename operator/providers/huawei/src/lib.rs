@@ -25,7 +25,7 @@ use crate::{
     provider::Cluster,
 };
 
-/// Finding reasons of this provider. `docs/huawei.md` explains each.
+/// Finding reasons of this provider. `docs/findings.md` explains each.
 pub mod reason {
     pub const EIP_UNAVAILABLE: &str = "EIPUnavailable";
     pub const ORPHANED_BALANCER: &str = "OrphanedLoadBalancer";
@@ -65,9 +65,9 @@ impl Huawei {
             config.key.access.expose_secret(),
             config.key.secret.expose_secret(),
         ]);
-        let account = self
-            .accounts
-            .get(&identity, || Account::new(Client::new(self.http.clone(), hosts, &config, self.gates.get(&identity))));
+        let key = digest([config.key.access.expose_secret(), config.key.secret.expose_secret()]);
+        let client = || Client::new(self.http.clone(), hosts, &config, self.gates.get(&identity, &key));
+        let account = self.accounts.get(&identity, || Account::new(client()));
         Ok(Arc::new(Cluster::new(account, config, Options::default())))
     }
 }

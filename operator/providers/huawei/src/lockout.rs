@@ -10,7 +10,7 @@ use std::{
 
 use cloudseed_core::provider::{CloudError, ErrorClass};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 const TOLERATED_FAILURES: usize = 5;
 /// All requests in flight may fail together, so there are fewer of them than the cloud tolerates.
@@ -23,13 +23,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(900);
 pub struct Gates(Mutex<HashMap<String, Arc<Gate>>>);
 
 impl Gates {
-    pub fn get(&self, credentials: &str) -> Arc<Gate> {
+    /// `key` stands for the access and secret key, and `credentials` for those together with where they are used.
+    pub fn get(&self, credentials: &str, key: &str) -> Arc<Gate> {
         let (mut gates, now) = (self.0.lock(), Instant::now());
         gates.retain(|_, gate| {
             Arc::strong_count(gate) > 1
                 || matches!(&*gate.standing.lock(), Standing::Refused(refusal) if now < refusal.until + LONGEST_PAUSE)
         });
-        let new = || Arc::new(Gate { slots: Semaphore::new(IN_FLIGHT as usize), standing: Mutex::default() });
+        let known = gates.values().find(|gate| gate.key.id == key).map(|gate| gate.key.clone());
+        let key = known.unwrap_or_else(|| Arc::new(SharedKey { id: key.to_owned(), ..SharedKey::default() }));
+        let new = || Arc::new(Gate { slots: Semaphore::new(IN_FLIGHT as usize), standing: Mutex::default(), key });
         gates.entry(credentials.to_owned()).or_insert_with(new).clone()
     }
 }
@@ -37,6 +40,37 @@ impl Gates {
 pub struct Gate {
     slots: Semaphore,
     standing: Mutex<Standing>,
+    key: Arc<SharedKey>,
+}
+
+/// The cloud counts a key's failures over all the projects and regions that it is used in.
+#[derive(Default)]
+struct SharedKey {
+    id: String,
+    /// Held for each request whose credentials have not been accepted.
+    trial: tokio::sync::Mutex<()>,
+    streak: Mutex<Streak>,
+}
+
+/// The failures since the key was last accepted.
+#[derive(Default)]
+struct Streak {
+    failures: usize,
+    /// How many gates they came through. One alone is paced by its own pauses.
+    gates: usize,
+    last: Option<(Instant, CloudError)>,
+}
+
+impl Streak {
+    fn check(&self, now: Instant) -> Result<(), CloudError> {
+        match &self.last {
+            Some((at, error)) if self.gates > 1 && self.failures >= TOLERATED_FAILURES && now < *at + LONGEST_PAUSE => {
+                let error = error.clone().during("this key is left alone for now, as it keeps being refused");
+                Err(error.with_retry_after(Some(*at + LONGEST_PAUSE - now)))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -56,22 +90,31 @@ struct Refusal {
 
 impl Gate {
     /// Leave for one request. Until the cloud has accepted the credentials, requests go one at a time.
-    pub async fn enter(&self) -> Result<SemaphorePermit<'_>, CloudError> {
+    pub async fn enter(&self) -> Result<impl Send, CloudError> {
         let accepted = || matches!(*self.standing.lock(), Standing::Accepted);
         let slots = self.slots.acquire_many(if accepted() { 1 } else { IN_FLIGHT }).await;
         let mut slots = slots.map_err(|closed| CloudError::new(ErrorClass::Unavailable, closed.to_string()))?;
         self.standing.lock().check(Instant::now())?;
-        let one = if accepted() { slots.split(1) } else { None };
-        Ok(one.unwrap_or(slots))
+        if accepted() {
+            return Ok((slots.split(1).unwrap_or(slots), None));
+        }
+        let trial = self.key.trial.lock().await;
+        self.key.streak.lock().check(Instant::now())?;
+        Ok((slots, Some(trial)))
     }
 
     pub fn accepted(&self) {
         *self.standing.lock() = Standing::Accepted;
+        *self.key.streak.lock() = Streak::default();
     }
 
     /// Starts a pause, and returns the error that every request gets during it.
     pub fn refused(&self, error: CloudError) -> CloudError {
-        self.standing.lock().refuse(error, Instant::now())
+        let (mut standing, mut streak, now) = (self.standing.lock(), self.key.streak.lock(), Instant::now());
+        streak.gates += usize::from(streak.failures == 0 || !matches!(*standing, Standing::Refused(_)));
+        streak.failures += 1;
+        streak.last = Some((now, error.clone()));
+        standing.refuse(error, now)
     }
 }
 

@@ -44,7 +44,9 @@ impl Options {
         let networking = fields("networkingOption")?;
         let names = |name: &str| match networking.get(name) {
             None => Ok(Vec::new()),
-            Some(list) => serde_json::from_value(list.clone()).map_err(|_| fault(name, "not a list of strings")),
+            Some(list) => serde_json::from_value::<Vec<String>>(list.clone())
+                .map(|names| names.iter().map(|name| name.trim().to_owned()).collect())
+                .map_err(|_| fault(name, "not a list of strings")),
         };
         let defaults = fields("loadBalancerOption");
         Ok(Self {
@@ -57,6 +59,15 @@ impl Options {
 
     fn text(&self, name: &str) -> Option<&str> {
         self.defaults.get(name)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    /// Whether a field of `loadBalancerOption` that is no annotation's default is one that the stock CCM reads.
+    pub fn understands(&self, name: &str, value: &Value) -> bool {
+        match name {
+            "business-name" | "loadbalancer-class" => value.is_string(),
+            "primary-nic" => value == "" || self.forces_primary_nic(),
+            other => ["lb-provider", "disable-create-security-group"].contains(&other),
+        }
     }
 
     pub fn business_name(&self) -> Option<&str> {
@@ -85,6 +96,11 @@ mod tests {
         let text = "\u{feff}{\r\n \"Business-Name\": \"shop\", \"loadbalancer-class\": null\r\n}\r\n";
         let options = parse("loadBalancerOption", text).unwrap();
         assert_eq!((options.business_name(), options.serves_unclassed()), (Some("shop"), true));
+    }
+
+    #[test]
+    fn spaces_around_a_network_are_dropped() {
+        assert_eq!(parse("networkingOption", r#"{"public-network-name": [" a "]}"#).unwrap().public_networks, ["a"]);
     }
 
     #[test]

@@ -15,6 +15,9 @@ use super::{
 };
 use crate::{reason, wire::Eip};
 
+/// Begins the name of an EIP that was made for a Service and is the user's now.
+const KEPT: &str = "kept-";
+
 /// Where the EIP that a balancer lacks is to come from.
 pub enum Supply<'a> {
     /// It has the right one, or wants none.
@@ -133,11 +136,21 @@ impl<'a> Planner<'a, '_> {
         eip.alias == self.mark.eip_alias()
     }
 
+    /// The EIP of a balancer that was inherited from a vanished Service must not look like that one's leftover.
+    pub fn inherit_eip(&mut self, site: &Site) {
+        let Some(eip) = &site.eip else { return };
+        let owner = eip.alias.strip_prefix(&marks::eip_alias_prefix(self.mark.cluster));
+        if owner.is_some_and(|uid| !self.input.live_services.contains(uid)) {
+            self.note(format!("mark EIP {} as this Service's", eip.public_ip_address));
+            self.write_alone(vec![Step::RenameEip { id: eip.id.clone(), alias: self.mark.eip_alias() }]);
+        }
+    }
+
     /// For an EIP that is on the Service's own balancer or in its status: whether it was created for the Service.
     fn was_made_for_service(&self, eip: &Eip) -> bool {
-        self.is_marked(eip)
-            || eip.bandwidth_name == marks::bandwidth_name(self.service)
-            || shared_bandwidth(self.service, self.options).is_some_and(|id| id == eip.bandwidth_id)
+        let as_by_stock = eip.bandwidth_name == marks::bandwidth_name(self.service)
+            || shared_bandwidth(self.service, self.options).is_some_and(|id| id == eip.bandwidth_id);
+        self.is_marked(eip) || (as_by_stock && !eip.alias.starts_with(KEPT))
     }
 
     fn unbound_eips(&self) -> Vec<&'a Eip> {
@@ -168,15 +181,17 @@ impl<'a> Planner<'a, '_> {
     /// also after a crash, and what is not is never touched again.
     pub fn prepare_to_unbind(&mut self, site: &Site, eip: &Eip, effect: Effect) -> Option<Step> {
         if !self.releases(eip, Some(site)) {
-            return self.is_marked(eip).then(|| self.give_up(eip));
+            let looks_ours = self.is_marked(eip) || (eip.alias.is_empty() && self.was_made_for_service(eip));
+            return looks_ours.then(|| self.give_up(eip));
         }
         let admitted = self.admit(effect, format!("release EIP {}", eip.public_ip_address));
         (admitted && !self.is_marked(eip)).then(|| Step::RenameEip { id: eip.id.clone(), alias: self.mark.eip_alias() })
     }
 
     fn give_up(&mut self, eip: &Eip) -> Step {
-        self.note(format!("keep EIP {}, and remove the Service's mark from it", eip.public_ip_address));
-        Step::RenameEip { id: eip.id.clone(), alias: format!("kept-{}", eip.public_ip_address) }
+        let alias = format!("{KEPT}{}", eip.public_ip_address);
+        self.note(format!("keep EIP {} as {alias}", eip.public_ip_address));
+        Step::RenameEip { id: eip.id.clone(), alias }
     }
 
     /// Deals with the Service's EIPs that are on none of its own balancers. Returns whether there is any.

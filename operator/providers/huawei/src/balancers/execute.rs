@@ -73,6 +73,9 @@ impl Run<'_> {
                 self.update::<Balancer>(self.path::<Balancer>(), self.balancer_id(), json!({"description": text})).await
             }
             Step::DeleteBalancer => self.delete(&self.path::<Balancer>().join(self.balancer_id())).await,
+            Step::DeleteBalancerWhole => {
+                self.delete(&Path::elb::<Balancer>().join(self.balancer_id()).join("force-elb")).await
+            }
 
             Step::RequireCertificate(id) => self.require_certificate(&id).await,
             Step::CreateListener(fields) => {

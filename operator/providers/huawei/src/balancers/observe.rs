@@ -161,7 +161,8 @@ impl Reader<'_> {
 
         let acts_on_absence = !demand.wanted || (CLASS.on(service).is_some() && unsupported_class(service).is_none());
         if found.is_empty() && acts_on_absence && ID.id_on(service).is_none() {
-            let filter: Vec<_> = names.iter().map(|name| ("name", name.as_str())).collect();
+            let distinct = names.first().map(|proper| marks::distinct_name(proper, service));
+            let filter: Vec<_> = names.iter().chain(&distinct).map(|name| ("name", name.as_str())).collect();
             found = self.client().list(self.call, &Path::elb::<Balancer>(), &filter).await?;
             found.retain(|_, balancer| concerns(&&*balancer));
         }

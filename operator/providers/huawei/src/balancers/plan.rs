@@ -205,6 +205,7 @@ impl<'a> Planner<'a, '_> {
         if place.owned {
             let step = self.mark_balancer(site);
             self.write(&place, step.into_iter().collect());
+            self.inherit_eip(site);
         } else {
             self.disown(site);
         }

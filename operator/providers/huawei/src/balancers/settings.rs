@@ -4,7 +4,7 @@ use std::{fmt::Display, ops::RangeInclusive};
 
 use cloudseed_core::{
     model::{Port, Protocol, Service},
-    text::{clip, go_bool},
+    text::{clip, go_bool, some_of},
 };
 use serde_json::Value;
 
@@ -127,7 +127,15 @@ impl Settings {
 
 /// What is wrong with the ConfigMap's defaults, for any Service that does not override them.
 pub fn faults_of_defaults(options: &Options) -> Vec<String> {
-    Settings::read(&Service::default(), options).err().unwrap_or_default()
+    let mut faults = Settings::read(&Service::default(), options).err().unwrap_or_default();
+    let is_default = |name: &str| ALL.iter().any(|annotation| annotation.in_config_map && annotation.name == name);
+    let idle = options.defaults.iter().filter(|(name, value)| !is_default(name) && !options.understands(name, value));
+    let idle: Vec<_> = idle.map(|(name, value)| clip(&format!("{name}={value}"), 60)).collect();
+    if !idle.is_empty() {
+        let idle = some_of(idle, 6);
+        faults.push(format!("these fields in the ConfigMap loadbalancer-config have no effect; check them: {idle}"));
+    }
+    faults
 }
 
 /// `keep-eip`, or None if it cannot be read.

@@ -42,6 +42,8 @@ pub enum Step {
     },
     DescribeBalancer(String),
     DeleteBalancer,
+    /// With its listeners and pools. Its EIP is unbound.
+    DeleteBalancerWhole,
 
     /// Fails if the certificate does not exist, before a listener is given up for one that needs it.
     RequireCertificate(String),

@@ -69,6 +69,19 @@ impl<'a> Planner<'a, '_> {
 
     fn delete_balancer(&mut self, place: &Place, site: &Site, effect: Effect) {
         let admitted = self.admit(effect, format!("delete load balancer {} ({})", site.id(), site.balancer.name));
+        let steps = if site.balancer.provisioning_status == "ERROR" {
+            // Its parts take no writes any more.
+            let eip = site.eip.as_ref().and_then(|eip| self.prepare_to_unbind(site, eip, effect));
+            eip.into_iter().chain([Step::DeleteBalancerWhole]).collect()
+        } else {
+            self.dismantle(place, site, effect)
+        };
+        if admitted {
+            self.write(place, steps);
+        }
+    }
+
+    fn dismantle(&mut self, place: &Place, site: &Site, effect: Effect) -> Vec<Step> {
         let mut steps = Vec::new();
         // Deleting a dedicated balancer unbinds its EIP.
         let unbound_first = site.eip.as_ref().filter(|_| place.kind == Kind::Shared);
@@ -83,8 +96,6 @@ impl<'a> Planner<'a, '_> {
         steps.extend(unused.map(|(_, backend)| Step::delete_pool(backend)));
         steps.extend(unbound_first.map(|eip| Step::UnbindEip(eip.id.clone())));
         steps.push(Step::DeleteBalancer);
-        if admitted {
-            self.write(place, steps);
-        }
+        steps
     }
 }

@@ -1,0 +1,13 @@
+//! The provider against the simulator, driven in rounds as the controllers drive it.
+#![cfg(test)]
+
+mod access;
+mod annotations;
+mod eips;
+mod existing;
+mod faults;
+mod fixture;
+mod instances;
+mod members;
+mod refusals;
+mod takeover;
