@@ -4,6 +4,7 @@ mod azure;
 mod discovery;
 mod fleet;
 mod hetzner;
+mod huawei;
 mod rollouts;
 mod stage;
 mod webhook;
@@ -29,6 +30,7 @@ async fn main() {
     fleet::play(&mut stage).await;
     hetzner::play(&mut stage).await;
     azure::play(&mut stage).await;
+    huawei::play(&mut stage).await;
     webhook::play(&mut stage).await;
     rollouts::play(&mut stage).await;
     discovery::play(&mut stage).await;
