@@ -217,7 +217,7 @@ async fn edit(seed: &Seed, target: &Target, action: &Action) -> anyhow::Result<S
 }
 
 fn decide(policy: &Policy, minor: Option<Minor>, action: &Action) -> anyhow::Result<Edit> {
-    let one = |what: &str, qualifies: fn(&Rollout) -> bool| {
+    let one = |what: &str, qualifies: &dyn Fn(&Rollout) -> bool| {
         let in_scope =
             policy.progress.minors.iter().filter(|rollout| minor.is_none_or(|minor| minor == rollout.kubernetes));
         match in_scope.clone().filter(|rollout| qualifies(rollout)).collect::<Vec<_>>().as_slice() {
@@ -232,25 +232,26 @@ fn decide(policy: &Policy, minor: Option<Minor>, action: &Action) -> anyhow::Res
     let (rollout, fields, done) = match action {
         Action::Pause(paused) => return pause(policy, minor, *paused),
         Action::Approve(id) => {
-            let rollout = one("awaits approval", |rollout| rollout.approval.is_some())?;
+            let rollout = one("awaits approval", &|rollout| rollout.approval.is_some())?;
             ensure!(id.is_none() || *id == rollout.approval, "something else awaits approval now: {}", rollout.message);
             let what = rollout.message.split(" Approve ").next().unwrap_or_default();
             (rollout, json!({"approve": rollout.approval}), format!("approved. {what}"))
         }
         Action::Abort => {
-            let rollout = one("is under way", Rollout::is_active)?;
+            let rollout = one("is under way", &Rollout::is_active)?;
             (rollout, json!({"abort": rollout.id}), format!("aborting {} of {}", rollout.id, rollout.version))
         }
         Action::Retry => {
             let failed = |r: &Rollout| r.phase == Phase::RolledBack || !r.is_active() && !r.failures.is_empty();
-            let rollout = one("has failed", failed)?;
+            let rollout = one("has failed", &failed)?;
             (rollout, json!({"retry": rollout.id}), format!("retrying {}", rollout.version))
         }
         Action::Undo => {
-            let rollout = one("has a previous version", |rollout| rollout.previous.is_some())?;
-            let previous = rollout.previous.as_ref().unwrap_or(&rollout.version);
+            let rollout = one("has a previous version", &|rollout| policy.way_back(rollout.kubernetes).is_some())?;
+            let previous = policy.way_back(rollout.kubernetes).unwrap_or(&rollout.version);
+            let wanted = policy.versions.get(&rollout.kubernetes).map_or(&rollout.version, |entry| &entry.version);
             let fields = json!({"logic": previous.logic, "release": previous.release});
-            (rollout, fields, format!("going back from {} to {previous}", rollout.version))
+            (rollout, fields, format!("going back from {wanted} to {previous}"))
         }
     };
     Ok(Edit {

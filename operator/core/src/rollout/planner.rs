@@ -285,6 +285,7 @@ impl<'a> Planner<'a> {
         self.rollout = Rollout { completed, previous, assignments, ..blank(kubernetes, version, self.clock) };
         let Some(failed) = self.plan.progress.failure_of(kubernetes, version).cloned() else { return self.begin() };
         self.rollout.id = failed.id;
+        self.note_way_back();
         self.stop(Reason::FailedBefore, &format!("it failed before ({})", failed.message));
     }
 
@@ -303,19 +304,23 @@ impl<'a> Planner<'a> {
         if self.rollout.completed.is_none() {
             self.unassigned_on_version().into_iter().for_each(|id| self.assign(id, &version, &version));
         }
-        let pending = self.pending();
-        if self.rollout.completed.is_none() && self.rollout.previous.is_none() {
-            let mut counts = BTreeMap::<&Version, usize>::new();
-            pending
-                .iter()
-                .filter_map(|cluster| cluster.running.as_ref())
-                .for_each(|v| *counts.entry(v).or_default() += 1);
-            self.rollout.previous = counts.into_iter().max_by_key(|(_, count)| *count).map(|(most, _)| most.clone());
-        } else if self.rollout.completed.as_ref().is_some_and(|completed| *completed != version) {
-            self.rollout.previous = self.rollout.completed.clone();
-        }
-        let message = format!("rollout {} brings {version} to {}", self.rollout.id, clusters(pending.len()));
+        self.note_way_back();
+        let message = format!("rollout {} brings {version} to {}", self.rollout.id, clusters(self.pending().len()));
         self.step(StepKind::RolloutStarted, message);
+    }
+
+    /// An undo leads to the completed version, or before the first to what most clusters run.
+    fn note_way_back(&mut self) {
+        let Rollout { version, completed, previous, .. } = &self.rollout;
+        if completed.is_none() && previous.is_none() {
+            let mut counts = BTreeMap::<&Version, usize>::new();
+            for running in self.pending().iter().filter_map(|cluster| cluster.running.as_ref()) {
+                *counts.entry(running).or_default() += 1;
+            }
+            self.rollout.previous = counts.into_iter().max_by_key(|(_, count)| *count).map(|(most, _)| most.clone());
+        } else if completed.as_ref().is_some_and(|completed| completed != version) {
+            self.rollout.previous = completed.clone();
+        }
     }
 
     /// After an end: a retry, or a catch-up for clusters that the completed rollout did not reach.

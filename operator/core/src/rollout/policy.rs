@@ -140,6 +140,13 @@ impl Policy {
         cluster.minor.is_some_and(|minor| self.versions.contains_key(&minor)) && self.selects(cluster)
     }
 
+    /// Where an undo leads. The status may not have caught up with the last edit.
+    pub fn way_back(&self, minor: Minor) -> Option<&Version> {
+        let (rollout, wanted) = (self.progress.of(minor)?, &self.versions.get(&minor)?.version);
+        let just_edited = *wanted != rollout.version;
+        rollout.completed.as_ref().filter(|_| just_edited).or(rollout.previous.as_ref())
+    }
+
     /// The clusters of one minor that this policy decides for, pinned and suspended ones included.
     pub fn members<'a>(&self, minor: Minor, policies: &[Policy], clusters: &'a [Cluster]) -> Vec<&'a Cluster> {
         let ours = |cluster: &&Cluster| governing(policies, cluster).is_some_and(|winner| winner.name == self.name);

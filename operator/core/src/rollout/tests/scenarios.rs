@@ -42,6 +42,23 @@ fn a_version_that_fails_on_its_second_sync_stops_at_the_canary_and_is_remembered
 }
 
 #[test]
+fn an_undo_goes_back_one_version_only() {
+    let mut world = World::new(1);
+    let way_back = |world: &World| world.policies[0].way_back(M28).unwrap().to_string();
+    world.want("v2@fix");
+    world.until_phase(Phase::Complete);
+    for reason in [Reason::TooManyFailures, Reason::FailedBefore] {
+        assert_eq!(way_back(&world), "v2");
+        world.want("v2@broken");
+        assert_eq!(way_back(&world), "v2@fix", "before the leader has seen the edit");
+        world.until(|rollout| rollout.reason == reason);
+        assert_eq!(way_back(&world), "v2@fix");
+        world.want("v2@fix");
+        world.until_phase(Phase::Complete);
+    }
+}
+
+#[test]
 fn no_evidence_is_not_a_pass() {
     for (release, complaint) in [
         ("v2@broken", "dev: Service/default/web began to fail"),

@@ -264,6 +264,9 @@ fn check_record(progress: &Progress) {
         assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len(), "assigned twice: {rollout:#?}");
         assert_eq!(rollout.is_active(), !matches!(rollout.phase, Phase::Complete | Phase::RolledBack), "{rollout:#?}");
         assert_eq!(rollout.approval.is_some(), rollout.phase == Phase::AwaitingApproval, "{rollout:#?}");
+        if rollout.completed.as_ref().is_some_and(|completed| *completed != rollout.version) {
+            assert_eq!(rollout.previous, rollout.completed, "an undo would skip a version: {rollout:#?}");
+        }
         assert!(!rollout.message.is_empty() && rollout.updated <= rollout.total, "{rollout:#?}");
         assert!(rollout.batch.iter().all(|batch| batch.clusters.len() <= 250) && rollout.watched.len() <= 25);
         assert!(progress.history.iter().filter(|past| past.kubernetes == rollout.kubernetes).count() <= 10);
