@@ -1,4 +1,4 @@
-use cloudseed_core::rollout::Source;
+use cloudseed_core::rollout::{Failing, Source};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
@@ -185,9 +185,9 @@ pub struct SyncStatus {
     pub request: Option<String>,
     /// When the last object had been planned. The cloud was read successfully before that.
     pub completed_at: Time,
-    /// The objects that have a finding now, other than a wait for approval. At most 100.
+    /// The object and reason of each finding now, other than a wait for approval. At most 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub failing: Vec<String>,
+    pub failing: Vec<Failing>,
     /// How many there are, listed or not.
     #[serde(default)]
     pub failing_total: u32,

@@ -19,6 +19,14 @@ impl Finding {
     }
 }
 
+/// Whether a finding with this reason means that its object could not be planned. It then stands in for all else
+/// that is wrong with the object, and which of these reasons it has depends on what triggered the last attempt.
+pub fn prevents_plan(finding: &str) -> bool {
+    use reason::*;
+    [INSTANCE_LOOKUP_FAILED, INSTANCE_CHECK_FAILED, SYNC_FAILED, UPDATE_FAILED, DELETE_FAILED, ROUTE_SYNC_FAILED]
+        .contains(&finding)
+}
+
 /// Reasons that do not depend on the provider. `docs/findings.md` explains each.
 pub mod reason {
     pub const MALFORMED_OBJECT: &str = "MalformedObject";

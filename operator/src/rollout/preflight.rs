@@ -7,11 +7,11 @@ use std::{
 };
 
 use cloudseed_core::{
-    finding::reason,
+    finding::prevents_plan,
     logic::Logic,
     placement::{self, Need, Role},
     provider::Priority,
-    rollout::{Phase, Rollout, Stage, cluster_id},
+    rollout::{Failing, Phase, Rollout, Stage, cluster_id},
     safety::Change,
     text::{clip, short_digest},
 };
@@ -38,15 +38,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// While a person is awaited, what was found is looked at again, so that a difference that was mended goes away.
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
 const ACTIONS_SHOWN: usize = 20;
-/// With one of these findings, an object has no plan.
-const UNPLANNED: [&str; 6] = [
-    reason::INSTANCE_LOOKUP_FAILED,
-    reason::INSTANCE_CHECK_FAILED,
-    reason::SYNC_FAILED,
-    reason::UPDATE_FAILED,
-    reason::DELETE_FAILED,
-    reason::ROUTE_SYNC_FAILED,
-];
 
 struct Job {
     config: Arc<CloudControllerConfig>,
@@ -153,9 +144,9 @@ pub async fn difference<F: Future<Output = Result<Snapshot, String>>>(
 ) -> Result<Vec<Change>, String> {
     let status = config.status.clone().unwrap_or_default();
     let Snapshot { mut changes, findings, .. } = plan(Logic::named(&version.logic)?).await?;
-    let failing_anyway = |object: &String| status.sync.as_ref().is_some_and(|sync| sync.failing.contains(object));
-    let mut unplanned = findings.iter().filter(|finding| UNPLANNED.contains(&finding.reason));
-    if let Some(finding) = unplanned.find(|finding| !failing_anyway(&finding.object.to_string())) {
+    let before: Vec<_> = status.sync.iter().flat_map(|sync| &sync.failing).map(Failing::mark).collect();
+    let mut unplanned = findings.iter().filter(|finding| prevents_plan(finding.reason));
+    if let Some(finding) = unplanned.find(|finding| Failing::from(*finding).is_new(&before)) {
         return Err(format!("{}: {}", finding.object, finding.message));
     }
     // What the safety rules hold gets an approval of its own after the move.
@@ -179,4 +170,36 @@ async fn plan(operator: &Operator, config: &CloudControllerConfig, logic: &'stat
         survey(&operator.connector, connection, logic, safety, Priority::Background).await
     };
     Box::pin(surveyed).await.map(|survey| survey.snapshot).map_err(|problem| problem.message)
+}
+
+#[cfg(test)]
+mod tests {
+    use cloudseed_core::{
+        finding::{Finding, reason},
+        model::Service,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_object_that_had_no_plan_before_may_have_none_now() {
+        let web = Service { namespace: "default".into(), name: "web".into(), ..Service::default() }.object();
+        let snapshot =
+            Snapshot { findings: vec![Finding::new(web, reason::SYNC_FAILED, "refused")], ..Snapshot::default() };
+        for (before, planned) in [(reason::UNSUPPORTED_ANNOTATION, false), (reason::UPDATE_FAILED, true)] {
+            let config: CloudControllerConfig = serde_json::from_value(json!({
+                "metadata": {},
+                "spec": {"kubeconfigSecretRef": {"name": "k"}, "provider": {}},
+                "status": {"sync": {
+                    "version": {"logic": "v1"},
+                    "completedAt": "2026-01-01T00:00:00Z",
+                    "failing": [{"object": "Service/default/web", "reason": before}],
+                }},
+            }))
+            .unwrap();
+            let version = serde_json::from_value(json!({"logic": "v2"})).unwrap();
+            let found = difference(&config, &version, |_| std::future::ready(Ok(snapshot.clone()))).await;
+            assert_eq!(found.is_ok(), planned, "{before}");
+        }
+    }
 }

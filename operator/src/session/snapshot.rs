@@ -38,7 +38,7 @@ impl FromIterator<Timestamp> for Waiting {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: u32,
     pub uninitialized_nodes: Waiting,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cloudseed_core::{
     finding::reason,
     model::Kind,
+    rollout::Failing,
     safety::{Proof, SafetyRecord},
 };
 use cloudseed_crds::{
@@ -94,12 +95,12 @@ pub fn set_session(status: &mut ConfigStatus, snapshot: &Snapshot, version: &Ver
     });
     status.sync = snapshot.synced_at.map(|completed_at| {
         let failing = snapshot.findings.iter().filter(|finding| finding.reason != reason::APPROVAL_REQUIRED);
-        let failing: BTreeSet<_> = failing.map(|finding| &finding.object).collect();
+        let failing: BTreeSet<_> = failing.map(Failing::from).collect();
         SyncStatus {
             version: version.clone(),
             request: resync_request.map(|request| cloudseed_core::text::clip(request, 200)),
             completed_at: Time(completed_at),
-            failing: failing.iter().take(FAILING_SHOWN).map(ToString::to_string).collect(),
+            failing: failing.iter().take(FAILING_SHOWN).cloned().collect(),
             failing_total: count(failing.len()),
         }
     });

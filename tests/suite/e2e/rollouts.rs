@@ -119,7 +119,7 @@ async fn a_version_that_fails_on_its_second_sync_is_rolled_back_at_the_canary() 
     policy.set_soak("1s").await;
     let failed = policy.wait_reason(MINOR, "TooManyFailures").await;
     assert_eq!((failed.text("/phase"), failed.text("/wave")), ("RolledBack", "canary"));
-    assert_shows(failed.text("/message"), "Service/default/web began to fail");
+    assert_shows(failed.text("/message"), "Service/default/web (SyncLoadBalancerFailed) began to fail");
     policy.wait_event("ResyncRequested").await;
     policy.wait_event("RolledBack").await;
     dev.config.wait_served_by(&main.name).await;

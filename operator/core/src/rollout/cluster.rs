@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Rollout, Version};
+use super::{Failing, Rollout, Version};
 use crate::{logic::Minor, text::short_digest};
 
 /// A config, as far as versions go. Tenants write `labels`, `mode` and `pin`; the operator writes the rest.
@@ -45,7 +45,7 @@ pub struct Resync {
     pub version: Version,
     /// The gate's request that it answers, if any.
     pub request: Option<String>,
-    pub failing: BTreeSet<String>,
+    pub failing: BTreeSet<Failing>,
 }
 
 /// What a replica of the new version found.
@@ -66,7 +66,7 @@ pub enum PreflightOutcome {
     Failed(String),
 }
 
-/// With more failing objects than this a cluster is too sick to tell anything about a version.
+/// With more findings than this a cluster is too sick to tell anything about a version.
 const FAILING_LIMIT: usize = 20;
 
 impl Cluster {
@@ -77,7 +77,7 @@ impl Cluster {
     }
 
     /// What fails under its current version, if the cluster is fit to judge another one.
-    pub fn baseline(&self, rollout: Option<&Rollout>) -> Option<&BTreeSet<String>> {
+    pub fn baseline(&self, rollout: Option<&Rollout>) -> Option<&BTreeSet<Failing>> {
         let sync = self.sync.as_ref().filter(|sync| Some(&sync.version) == self.current(rollout))?;
         (self.mode == Mode::Active && self.ready && sync.failing.len() <= FAILING_LIMIT).then_some(&sync.failing)
     }

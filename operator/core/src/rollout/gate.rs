@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Batch, Cluster, Mode, Preflight, PreflightOutcome, Rollout, Stage, Strategy, Trial};
-use crate::text::{clip, short_digest, some_of};
+use crate::text::{clip, some_of};
 
 /// A cloud's hiccup is retried within this time, and a version that fails an object for longer is at fault.
 const FAILING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
@@ -48,10 +48,6 @@ pub(super) enum Clearance<'a> {
     Failed(String),
 }
 
-pub(super) fn object_digest(object: &str) -> String {
-    short_digest([object]).chars().take(8).collect()
-}
-
 impl Gate<'_> {
     /// Whether a cluster may move. No cluster that writes to a cloud moves without a plan.
     pub fn clear<'c>(&self, trial: &mut Trial, cluster: &'c Cluster, request: &str) -> Clearance<'c> {
@@ -87,7 +83,7 @@ impl Gate<'_> {
         let Strategy { soak, deadline, .. } = *self.strategy;
         let sync = cluster.sync.as_ref().filter(|sync| sync.version == self.rollout.version);
         let failing = sync.iter().flat_map(|sync| &sync.failing);
-        let newly: Vec<_> = failing.filter(|object| !trial.failing_before.contains(&object_digest(object))).collect();
+        let newly: Vec<_> = failing.filter(|failing| failing.is_new(&trial.failing_before)).collect();
         let arriving = batch.is_some_and(|batch| batch.stage == Stage::Syncing) && sync.is_none();
         let trouble = if !newly.is_empty() {
             Some((format!("{} began to fail", clip(&some_of(newly, 3), 200)), FAILING_PATIENCE.min(soak / 2)))

@@ -6,6 +6,7 @@
 
 mod choice;
 mod cluster;
+mod failing;
 mod gate;
 mod planner;
 mod policy;
@@ -18,6 +19,7 @@ mod waves;
 
 pub use choice::*;
 pub use cluster::*;
+pub use failing::Failing;
 pub use planner::*;
 pub use policy::*;
 pub use progress::*;

@@ -213,7 +213,7 @@ pub struct Trial {
     pub name: String,
     /// The config's generation at the move. A config that is edited afterwards no longer counts.
     pub generation: i64,
-    /// Digests of the objects that failed before the move.
+    /// Digests of what failed before the move.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failing_before: Vec<String>,
     /// Since when it has not been as the gate wants it.

@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 
 use super::{
-    Batch, Cluster, Failure, LAST_WAVE, Mode, Outcome, Phase, Reason, Stage, StepKind, Trial, Wave, WaveProgress,
-    gate::{Clearance, Gate, Verdict, object_digest},
+    Batch, Cluster, Failing, Failure, LAST_WAVE, Mode, Outcome, Phase, Reason, Stage, StepKind, Trial, Wave,
+    WaveProgress,
+    gate::{Clearance, Gate, Verdict},
     planner::{Planner, clusters},
     waves::{self, BATCH_LIMIT},
 };
@@ -277,7 +278,7 @@ impl<'a> Planner<'a> {
             let Some(from) = earlier.or_else(|| cluster.running.clone()) else { return false };
             self.assign(&trial.id, &from, &version);
             let Some(failing) = baseline else { return false };
-            trial.failing_before = failing.iter().map(|object| object_digest(object)).collect();
+            trial.failing_before = failing.iter().map(Failing::mark).collect();
             (trial.generation, trial.troubled_since) = (cluster.generation, None);
             true
         });

@@ -1,4 +1,5 @@
 mod choice;
+mod gate;
 mod property;
 mod scenarios;
 mod world;

@@ -4,6 +4,7 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use super::world::*;
 use crate::{
+    finding::reason,
     logic::Minor,
     rollout::{self, *},
 };
@@ -100,7 +101,8 @@ fn apply(world: &mut World, serial: usize, (happening, which, how): (Happening, 
             }
             cluster.generation += i64::from(matches!(how.index(7), 2 | 3));
         }
-        Happening::ClusterFault => match how.index(3) {
+        Happening::ClusterFault => match how.index(4) {
+            3 => drop(world.findings.insert(name, finding(WEB, reason::UNSUPPORTED_ANNOTATION))),
             0 => toggle(&mut world.unreachable, &name),
             1 => toggle(&mut world.unready, &name),
             _ if world.faults.remove(&name).is_none() => drop(world.faults.insert(name, None)),
@@ -117,6 +119,7 @@ fn converge(world: &mut World) {
     (policy.versions, policy.selector) = (versions, selector);
     policy.strategy = strategy.map(|strategy| rollout::Strategy { soak: TICK, ..strategy });
     (world.dead_pools, world.unreachable, world.unready, world.faults) = Default::default();
+    world.findings.clear();
     world.clusters.iter_mut().for_each(|cluster| (cluster.mode, cluster.pin) = (Mode::Active, None));
     world.serve();
     for _ in 0..80 {

@@ -61,7 +61,7 @@ fn an_undo_goes_back_one_version_only() {
 #[test]
 fn no_evidence_is_not_a_pass() {
     for (release, complaint) in [
-        ("v2@broken", "dev: Service/default/web began to fail"),
+        ("v2@broken", "dev: Service/default/web (SyncLoadBalancerFailed) began to fail"),
         ("v2@mute", "dev: no completed sync within 2m"),
         ("v2@blind", "dev: the preflight failed: no answer"),
     ] {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
+    finding::reason,
     logic::{Minor, ROWS},
     rollout::*,
 };
@@ -15,6 +16,11 @@ use crate::{
 pub const RELEASES: [&str; 7] = ["fix", "next", "broken", "second", "mute", "blind", "drops"];
 pub const TICK: SignedDuration = SignedDuration::from_secs(10);
 pub const M28: Minor = Minor(28);
+pub const WEB: &str = "Service/default/web";
+
+pub fn finding(object: &str, reason: &str) -> Failing {
+    Failing { object: object.into(), reason: reason.into() }
+}
 
 pub fn version(text: &str) -> Version {
     let (logic, release) = text.split_once('@').map_or((text, None), |(logic, release)| (logic, Some(release.into())));
@@ -57,6 +63,8 @@ pub struct World {
     pub unready: BTreeSet<String>,
     /// An object that fails in a cluster, under any version or under the one given.
     pub faults: BTreeMap<String, Option<Version>>,
+    /// A finding that a cluster has under any version.
+    pub findings: BTreeMap<String, Failing>,
     pub clock: Clock,
     pub log: Vec<String>,
 }
@@ -79,6 +87,7 @@ impl World {
             unreachable: BTreeSet::new(),
             unready: BTreeSet::new(),
             faults: BTreeMap::new(),
+            findings: BTreeMap::new(),
             clock: Clock { now: Timestamp::UNIX_EPOCH, leading_since: Timestamp::UNIX_EPOCH - TICK * 100 },
             log: Vec::new(),
         };
@@ -192,12 +201,12 @@ impl World {
             let last = cluster.sync.take().filter(|sync| sync.version == version);
             let request = rollout.and_then(|rollout| rollout.request(Stage::Resyncing, &cluster.id)).map(str::to_owned);
             let request = request.or(last.and_then(|sync| sync.request));
-            let mut failing = BTreeSet::new();
+            let mut failing = BTreeSet::from_iter(self.findings.get(&cluster.name).cloned());
             if is(&version, &["broken"]) || is(&version, &["second"]) && request.is_some() {
-                failing.insert("Service/default/web".to_owned());
+                failing.insert(finding(WEB, reason::SYNC_FAILED));
             }
             if self.faults.get(&cluster.name).is_some_and(|only| only.as_ref().is_none_or(|only| *only == version)) {
-                failing.insert("Service/default/db".to_owned());
+                failing.insert(finding("Service/default/db", reason::SYNC_FAILED));
             }
             cluster.sync = (!is(&version, &["mute"])).then(|| Resync { version: version.clone(), request, failing });
             cluster.running = cluster.pin.is_none().then_some(version);
@@ -217,10 +226,26 @@ impl World {
             assert_eq!(again, Plan { progress, steps: Vec::new() }, "the plan did not settle after {steps:#?}");
             self.check_moves(&before, &self.policies[index], &pools);
             check_record(&self.policies[index].progress);
+            self.check_excuses(&before[index], &self.policies[index]);
             let seconds = self.clock.now.as_second();
             self.log.extend(
                 steps.iter().map(|step| format!("{seconds:>4}s {} {}: {}", step.minor, step.kind, step.message)),
             );
+        }
+    }
+
+    /// A cluster that goes on trial with `web` in working order has no excuse for its failing afterwards.
+    fn check_excuses(&self, before: &Policy, policy: &Policy) {
+        let broken = finding(WEB, reason::SYNC_FAILED);
+        for rollout in &policy.progress.minors {
+            let was = before.progress.of(rollout.kubernetes);
+            let moved = rollout.batch.iter().filter(|batch| batch.stage == Stage::Syncing).flat_map(|b| &b.clusters);
+            for trial in moved.filter(|trial| was.is_some_and(|was| was.request(Stage::Preflight, &trial.id).is_some()))
+            {
+                let sync = self.clusters.iter().find(|cluster| cluster.id == trial.id).unwrap().sync.as_ref().unwrap();
+                let failed = sync.failing.iter().any(|it| it.object == WEB && it.reason.ends_with("Failed"));
+                assert_eq!(broken.is_new(&trial.failing_before), !failed, "{sync:#?}");
+            }
         }
     }
 
