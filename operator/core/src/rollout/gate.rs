@@ -11,6 +11,12 @@ const FAILING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const UNREADY_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 /// How long a cluster may take to become healthy before it is treated as one that is not.
 const STARTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// From its first relapse on, a cluster passes only once it has been calm.
+const TROUBLES_TO_HOLD: u32 = 2;
+/// More than a rolling restart of its pool is likely to cause.
+const TROUBLES_TO_FAIL: u32 = 5;
+/// Twice the kubelet's longest pause before it restarts a container that keeps crashing.
+const LONGEST_CALM: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
@@ -84,21 +90,36 @@ impl Gate<'_> {
         let sync = cluster.sync.as_ref().filter(|sync| sync.version == self.rollout.version);
         let failing = sync.iter().flat_map(|sync| &sync.failing);
         let newly: Vec<_> = failing.filter(|failing| failing.is_new(&trial.failing_before)).collect();
+        let awaited = batch.filter(|batch| batch.stage != Stage::Soaking);
         let arriving = batch.is_some_and(|batch| batch.stage == Stage::Syncing) && sync.is_none();
         let trouble = if !newly.is_empty() {
             Some((format!("{} began to fail", clip(&some_of(newly, 3), 200)), FAILING_PATIENCE.min(soak / 2)))
         } else if !cluster.ready && !arriving {
             Some(("it stopped being Ready".to_owned(), UNREADY_PATIENCE))
+        } else if sync.is_none() && awaited.is_none() {
+            Some((format!("it restarted, and completed no sync within {deadline:#}"), deadline))
         } else {
             None
         };
-        trial.troubled_since = trouble.as_ref().map(|_| trial.troubled_since.unwrap_or(self.clock.now));
+        // A restart wipes the findings, so only a completed sync ends trouble.
+        if trouble.is_some() {
+            self.note_trouble(trial);
+        } else if sync.is_some() {
+            self.note_calm(trial);
+        }
 
-        let awaited = batch.filter(|batch| batch.stage != Stage::Soaking);
         let overdue = awaited.is_some_and(|batch| self.clock.outlasted(batch.since, deadline));
         if let (Some((message, patience)), Some(since)) = (trouble, trial.troubled_since) {
-            let lasting = overdue || self.clock.outlasted(since, patience.min(deadline));
-            return if lasting { Verdict::Failed(message) } else { Verdict::Waiting };
+            return if overdue || self.clock.outlasted(since, patience.min(deadline)) {
+                Verdict::Failed(message)
+            } else if trial.troubles >= TROUBLES_TO_FAIL {
+                Verdict::Failed(format!("it keeps relapsing, and has been in trouble {} times", trial.troubles))
+            } else {
+                Verdict::Waiting
+            };
+        }
+        if sync.is_some() && trial.troubles >= TROUBLES_TO_HOLD {
+            return Verdict::Waiting;
         }
         let Some(batch) = awaited else { return Verdict::Good };
         match sync {
@@ -108,6 +129,21 @@ impl Gate<'_> {
             _ if !overdue => Verdict::Waiting,
             _ if batch.stage == Stage::Syncing => Verdict::Failed(format!("no completed sync within {deadline:#}")),
             _ => Verdict::Failed(format!("no completed resync within {deadline:#} of the soak's end")),
+        }
+    }
+
+    fn note_trouble(&self, trial: &mut Trial) {
+        if trial.troubled_since.is_none() {
+            (trial.troubled_since, trial.calm_since) = (Some(self.clock.now), None);
+            trial.troubles = trial.troubles.saturating_add(1);
+        }
+    }
+
+    fn note_calm(&self, trial: &mut Trial) {
+        trial.troubled_since = None;
+        let since = *trial.calm_since.get_or_insert(self.clock.now);
+        if trial.troubles == 0 || self.clock.now.duration_since(since) >= self.strategy.soak.min(LONGEST_CALM) {
+            (trial.troubles, trial.calm_since) = (0, None);
         }
     }
 }

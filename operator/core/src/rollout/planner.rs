@@ -269,7 +269,7 @@ impl<'a> Planner<'a> {
             // The next version must be judged against a sound cluster, not against harm that this one did.
             let on_trial =
                 self.rollout.batch.iter().filter(|batch| batch.stage != Stage::Preflight).flat_map(|b| &b.clusters);
-            let troubled = self.rollout.watched.iter().filter(|trial| trial.troubled_since.is_some());
+            let troubled = self.rollout.watched.iter().filter(|trial| trial.troubles > 0);
             let doubtful: Vec<_> = on_trial.chain(troubled).map(|trial| trial.id.clone()).collect();
             self.send_back(|id, _| doubtful.iter().any(|doubtful| doubtful == id));
             self.plan.close(&self.rollout, Outcome::Superseded, &format!("replaced by {wanted}"), self.clock);

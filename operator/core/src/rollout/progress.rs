@@ -220,6 +220,17 @@ pub struct Trial {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub troubled_since: Option<Timestamp>,
+    /// How often it has been in trouble since it was last calm for long.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub troubles: u32,
+    /// When the last of those ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub calm_since: Option<Timestamp>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -140,6 +140,8 @@ impl<'a> Planner<'a> {
             generation: cluster.generation,
             failing_before: Vec::new(),
             troubled_since: None,
+            troubles: 0,
+            calm_since: None,
         };
         self.rollout.batch = Some(Batch {
             stage: Stage::Preflight,

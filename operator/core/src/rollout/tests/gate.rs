@@ -23,3 +23,42 @@ fn a_standing_finding_excuses_only_itself_unless_it_prevented_a_plan() {
         assert_eq!(world.rollout().phase, end, "{before}, then {after}");
     }
 }
+
+#[test]
+fn a_version_that_keeps_crashing_is_rolled_back() {
+    let mut world = World::new(1);
+    world.want("v2@crashes");
+    world.until(|rollout| !rollout.is_active());
+    assert!(world.rollout().message.contains("dev: it keeps relapsing"), "{}", world.log.join("\n"));
+    assert_eq!((world.rollout().proven, world.on("v2")), (0, vec!["dev", "p1"]));
+}
+
+#[test]
+fn a_restart_does_not_wipe_the_slate() {
+    let mut world = World::new(0);
+    world.want("v2@fix");
+    world.until_soak_of("canary");
+    world.faults.insert("dev".into(), Some(version("v2@fix")));
+    world.run(1);
+    for _ in 0..2 {
+        world.run(1);
+        world.cluster("dev").sync = None;
+        world.run(1);
+    }
+    world.run(1);
+    assert!(world.rollout().message.contains("began to fail"), "{}", world.rollout().message);
+}
+
+#[test]
+fn a_few_restarts_only_delay_the_pass() {
+    let mut world = World::new(0);
+    world.want("v2@fix");
+    world.until_soak_of("canary");
+    for _ in 0..3 {
+        world.cluster("dev").sync = None;
+        world.run(2);
+    }
+    world.run(4);
+    assert_eq!((world.rollout().reason, world.rollout().proven), (Reason::Resyncing, 0));
+    world.until_phase(Phase::Complete);
+}

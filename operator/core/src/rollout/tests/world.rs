@@ -1,7 +1,7 @@
 //! A fleet in memory: replicas that obey the policy's status, and a leader whose every plan is checked.
 //!
 //! A release's name says how it behaves: `broken` fails an object at once, `second` from its second sync, `mute` never
-//! completes a sync, `blind` cannot plan, and `drops` would remove a backend.
+//! completes a sync, `blind` cannot plan, `drops` would remove a backend, and `crashes` restarts every third tick.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::{
     rollout::*,
 };
 
-pub const RELEASES: [&str; 7] = ["fix", "next", "broken", "second", "mute", "blind", "drops"];
+pub const RELEASES: [&str; 8] = ["fix", "next", "broken", "second", "mute", "blind", "drops", "crashes"];
 pub const TICK: SignedDuration = SignedDuration::from_secs(10);
 pub const M28: Minor = Minor(28);
 pub const WEB: &str = "Service/default/web";
@@ -209,6 +209,9 @@ impl World {
                 failing.insert(finding("Service/default/db", reason::SYNC_FAILED));
             }
             cluster.sync = (!is(&version, &["mute"])).then(|| Resync { version: version.clone(), request, failing });
+            if is(&version, &["crashes"]) && self.clock.now.as_second() % 30 == 0 {
+                (cluster.ready, cluster.sync) = (false, None);
+            }
             cluster.running = cluster.pin.is_none().then_some(version);
         }
     }
