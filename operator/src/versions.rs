@@ -120,7 +120,13 @@ impl Policies {
     fn choose_like(&self, other: &Self) -> bool {
         fn deciding<'a>((stored, policy): (&Arc<ProviderVersionPolicy>, &'a Policy)) -> impl PartialEq + use<'a> {
             let minors: Vec<_> = policy.progress.minors.iter().map(|m| (&m.completed, &m.assignments)).collect();
-            (&policy.uid, stored.metadata.generation, minors, &policy.progress.failed_versions)
+            (
+                &policy.uid,
+                stored.metadata.generation,
+                minors,
+                &policy.progress.failed_versions,
+                &policy.progress.recalls,
+            )
         }
         let [ours, theirs] = [self, other].map(|policies| policies.stored.iter().zip(&policies.planned).map(deciding));
         ours.eq(theirs)

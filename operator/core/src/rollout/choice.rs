@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Policy, Pools, Version, governing};
+use super::{Cluster, Policy, Pools, Version, governing, recall::recalled_to};
 use crate::logic::Minor;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,23 +29,25 @@ impl Source {
 /// The version that a cluster is to run. None while that depends on a minor that is not known yet.
 ///
 /// A cluster that runs a version keeps it until a rollout says otherwise, so creating, editing or deleting a policy
-/// moves nothing by itself. The assignment annotation, which tenants can write, is no input.
+/// moves nothing by itself, except that one which leaves a rollout goes back. The assignment annotation, which
+/// tenants can write, is no input.
 pub fn choose(cluster: &Cluster, policies: &[Policy], pools: &Pools) -> Option<Choice> {
     if let Some(pin) = &cluster.pin {
         return Some(Choice { version: pin.clone(), source: Source::Pin, policy: None });
     }
     let minor = cluster.minor?;
     let default = Version::default_for(minor);
+    let recalled = recalled_to(cluster, policies, pools);
     if let Some(policy) = governing(policies, cluster) {
         let rollout = policy.progress.of(minor);
-        let version = cluster
-            .current(rollout)
+        let version = recalled
+            .or_else(|| cluster.current(rollout))
             .or_else(|| rollout?.completed.as_ref())
             .or_else(|| first_version(policy, minor, pools))
             .map_or(default, Version::clone);
         return Some(Choice { version, source: Source::Policy, policy: Some(policy.name.clone()) });
     }
-    Some(match cluster.running.as_ref().filter(|running| cluster.from_policy && **running != default) {
+    Some(match recalled.or(cluster.running.as_ref().filter(|_| cluster.from_policy)).filter(|kept| **kept != default) {
         Some(running) => Choice { version: running.clone(), source: Source::Retained, policy: None },
         None => Choice { version: default, source: Source::Default, policy: None },
     })

@@ -11,6 +11,7 @@ mod gate;
 mod planner;
 mod policy;
 mod progress;
+mod recall;
 mod run;
 #[cfg(test)]
 mod tests;

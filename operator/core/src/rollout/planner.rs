@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 pub use super::gate::Clock;
 use super::{
     Assignment, Cluster, Entry, Mode, Outcome, PastRollout, Phase, Policy, Pools, Progress, Reason, Rollout, Stage,
-    Strategy, Trial, Version, waves,
+    Strategy, Trial, Version, recall::recalled_to, waves,
 };
 use crate::{
     logic::Minor,
@@ -17,7 +17,7 @@ use crate::{
 const HISTORY_PER_MINOR: usize = 10;
 const FAILED_VERSION_LIMIT: usize = 64;
 /// Assignments outlive their rollout by this much, so that a replica whose view of a config lags still chooses right.
-const ASSIGNMENT_GRACE: SignedDuration = SignedDuration::from_mins(5);
+pub(super) const ASSIGNMENT_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
 /// All that the leader sees.
 #[derive(Clone, Copy)]
@@ -51,6 +51,7 @@ pub enum StepKind {
     Approved,
     ClustersMoved,
     ClustersDeferred,
+    ClustersRecalled,
     SoakStarted,
     ResyncRequested,
     GatePassed,
@@ -70,7 +71,13 @@ impl StepKind {
         use StepKind::*;
         matches!(
             self,
-            ApprovalRequired | ClustersDeferred | ClusterFailed | RolloutStalled | RolloutAborted | RolledBack
+            ApprovalRequired
+                | ClustersDeferred
+                | ClustersRecalled
+                | ClusterFailed
+                | RolloutStalled
+                | RolloutAborted
+                | RolledBack
         )
     }
 }
@@ -78,10 +85,19 @@ impl StepKind {
 /// Takes every rollout of a policy as far as it can go now. Planning again on the result changes nothing.
 pub fn plan(policy: &Policy, fleet: Fleet<'_>, clock: Clock) -> Plan {
     let mut plan = Plan { progress: policy.progress.clone(), steps: Vec::new() };
-    let Ok(strategy) = &policy.strategy else { return plan };
+    if let Ok(strategy) = &policy.strategy {
+        plan_minors(&mut plan, policy, strategy, fleet, clock);
+    }
+    plan.recall(policy, fleet, clock.now);
+    plan
+}
+
+fn plan_minors(plan: &mut Plan, policy: &Policy, strategy: &Strategy, fleet: Fleet<'_>, clock: Clock) {
     plan.progress.minors.clear();
     for (&minor, entry) in &policy.versions {
-        let members = policy.members(minor, fleet.policies, fleet.clusters);
+        let mut members = policy.members(minor, fleet.policies, fleet.clusters);
+        // Until it is back, it would give an unproven version as the one to return to.
+        members.retain(|cluster| recalled_to(cluster, fleet.policies, fleet.pools).is_none());
         let before = policy.progress.of(minor);
         let mut planner = Planner {
             policy,
@@ -92,7 +108,7 @@ pub fn plan(policy: &Policy, fleet: Fleet<'_>, clock: Clock) -> Plan {
             by_id: members.iter().map(|cluster| (&*cluster.id, *cluster)).collect(),
             members,
             rollout: before.cloned().unwrap_or_else(|| blank(minor, &entry.version, clock)),
-            plan: &mut plan,
+            plan,
         };
         planner.advance(before);
         let rollout = planner.rollout;
@@ -100,10 +116,9 @@ pub fn plan(policy: &Policy, fleet: Fleet<'_>, clock: Clock) -> Plan {
     }
     for dropped in policy.progress.minors.iter().filter(|rollout| !policy.versions.contains_key(&rollout.kubernetes)) {
         if dropped.is_active() {
-            plan.close(dropped, Outcome::Superseded, "the minor was removed; its clusters stay as they are", clock);
+            plan.close(dropped, Outcome::Superseded, "the minor was removed, so the moved clusters go back", clock);
         }
     }
-    plan
 }
 
 fn blank(minor: Minor, version: &Version, clock: Clock) -> Rollout {

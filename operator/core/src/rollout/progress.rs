@@ -21,6 +21,9 @@ pub struct Progress {
     /// Finished rollouts, oldest first. The last 10 of each minor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastRollout>,
+    /// Clusters that left the policy in mid-rollout, until they are back on their old version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recalls: Vec<Recall>,
     /// How many rollouts have begun.
     #[serde(default)]
     pub rollouts: u32,
@@ -252,6 +255,18 @@ pub struct Assignment {
     /// Digests of the configs' UIDs.
     #[schemars(with = "Vec<String>")]
     pub clusters: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Recall {
+    /// The minor.
+    #[schemars(with = "String")]
+    pub kubernetes: Minor,
+    /// When they left.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// The move that is taken back.
+    pub moved: Assignment,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

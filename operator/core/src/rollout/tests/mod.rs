@@ -1,5 +1,6 @@
 mod choice;
 mod gate;
 mod property;
+mod recall;
 mod scenarios;
 mod world;

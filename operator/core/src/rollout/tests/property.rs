@@ -21,6 +21,7 @@ enum Happening {
     Edit,
     Control,
     EditStrategy,
+    EditSelector,
     PolicyComesOrGoes,
     PoolComesOrGoes,
     ClusterAppears,
@@ -33,7 +34,7 @@ fn happenings() -> impl Strategy<Value = Vec<(Happening, Index, Index)>> {
     let happening = prop_oneof![
         10 => Just(Ticks), 3 => Just(LeaderAlone), 1 => Just(Restart), 3 => Just(Edit), 4 => Just(Control),
         1 => Just(EditStrategy), 1 => Just(PolicyComesOrGoes), 1 => Just(PoolComesOrGoes), 1 => Just(ClusterAppears),
-        3 => Just(ClusterChanges), 2 => Just(ClusterFault),
+        3 => Just(ClusterChanges), 2 => Just(ClusterFault), 1 => Just(EditSelector),
     ];
     prop::collection::vec((happening, any::<Index>(), any::<Index>()), 0..70)
 }
@@ -81,6 +82,10 @@ fn apply(world: &mut World, serial: usize, (happening, which, how): (Happening, 
             (Ok(_), _) => edited.strategy = Err("invalid".into()),
             (Err(_), _) => edited.strategy = policy("", &[]).strategy,
         },
+        Happening::EditSelector if edited.selector.is_empty() => {
+            edited.selector = selector("env", how.get::<&str>(&["dev", "prod"]));
+        }
+        Happening::EditSelector => edited.selector = Selector::default(),
         Happening::PolicyComesOrGoes if last > 0 => drop(world.policies.remove(how.index(2))),
         Happening::PolicyComesOrGoes => {
             let selector = if how.index(2) == 0 { selector("env", "dev") } else { Selector::default() };

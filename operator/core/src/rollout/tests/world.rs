@@ -229,11 +229,28 @@ impl World {
             assert_eq!(again, Plan { progress, steps: Vec::new() }, "the plan did not settle after {steps:#?}");
             self.check_moves(&before, &self.policies[index], &pools);
             check_record(&self.policies[index].progress);
+            self.check_leavers(&before[index], &pools);
             self.check_excuses(&before[index], &self.policies[index]);
             let seconds = self.clock.now.as_second();
             self.log.extend(
                 steps.iter().map(|step| format!("{seconds:>4}s {} {}: {}", step.minor, step.kind, step.message)),
             );
+        }
+    }
+
+    /// No cluster stays on a version that a rollout brought, once that rollout has lost sight of it.
+    fn check_leavers(&self, before: &Policy, pools: &Pools) {
+        for cluster in self.clusters.iter().filter(|cluster| cluster.pin.is_none()) {
+            let assignment = |policy: &Policy| policy.progress.of(cluster.minor?)?.assignment(&cluster.id).cloned();
+            let winner = governing(&self.policies, cluster);
+            if let Some(Assignment { from, to, .. }) = assignment(before)
+                && winner.is_none_or(|winner| winner.name != before.name && assignment(winner).is_none())
+                && from != to
+                && cluster.running == Some(to)
+                && pools.serve(&from)
+            {
+                assert_eq!(choose(cluster, &self.policies, pools).unwrap().version, from, "{cluster:#?}");
+            }
         }
     }
 
