@@ -224,4 +224,7 @@ pub struct PreflightStatus {
     pub error: Option<String>,
     /// What the result does not cover. An image has no plan, so only its Deployment is tried.
     pub note: Option<String>,
+    /// Whether the request budget was short when it failed. That does not count against the version.
+    #[serde(default)]
+    pub throttled: bool,
 }

@@ -179,6 +179,7 @@ fn cluster_at(config: &CloudControllerConfig, minor: Option<Minor>) -> Cluster {
 
 fn preflight(status: &PreflightStatus) -> rollout::Preflight {
     let outcome = match (&status.error, &status.digest, status.destructive.first()) {
+        (Some(error), ..) if status.throttled => PreflightOutcome::Throttled(error.clone()),
         (Some(error), ..) => PreflightOutcome::Failed(error.clone()),
         (None, Some(digest), Some(first)) => PreflightOutcome::Destructive {
             digest: digest.clone(),

@@ -80,9 +80,10 @@ impl Budget {
         bucket.paused_until = bucket.paused_until.max(Instant::now() + duration.min(LONGEST_PAUSE));
     }
 
-    /// From 0 to 1.
+    /// From 0 to 1. Nothing is left during a pause.
     pub fn left(&self) -> f64 {
-        self.refilled().tokens / self.capacity
+        let bucket = self.refilled();
+        if bucket.paused_until > bucket.counted_at { 0.0 } else { bucket.tokens / self.capacity }
     }
 
     fn refilled(&self) -> parking_lot::MutexGuard<'_, Bucket> {
@@ -168,6 +169,7 @@ mod tests {
     async fn a_pause_holds_everything_and_is_capped() {
         let budget = Budget::new(100, 1.0);
         budget.pause(Duration::from_secs(7));
+        assert_eq!(budget.left(), 0.0);
         let start = Instant::now();
         assert!(budget.acquire(&background()).await.is_err());
         budget.acquire(&Call::read_only("a")).await.unwrap();

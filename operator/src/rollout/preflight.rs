@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,6 +40,8 @@ const TICK: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// While a person is awaited, what was found is looked at again, so that a difference that was mended goes away.
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
+/// With less of its request budget than this, a cluster's requests wait or are refused whatever the version does.
+const SHORT_BUDGET: f64 = 0.15;
 const ACTIONS_SHOWN: usize = 20;
 
 struct Job {
@@ -99,6 +104,7 @@ fn jobs(operator: &Operator) -> Vec<Job> {
         let answer = config.status.as_ref().and_then(|status| status.preflight.as_ref());
         let rest = match answer.filter(|answer| answer.request == request) {
             None => RETRY_AFTER,
+            Some(answer) if answer.throttled => REFRESH_AFTER,
             Some(answer) if answer.error.is_some() && rollout.phase == Phase::Progressing => RETRY_AFTER,
             Some(answer) if answer.error.is_some() || answer.digest.is_some() => REFRESH_AFTER,
             Some(_) => return None,
@@ -111,7 +117,9 @@ fn jobs(operator: &Operator) -> Vec<Job> {
 
 async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: Job) {
     let (namespace, name) = (config.namespace().unwrap_or_default(), config.name_any());
-    let found = Box::pin(difference(&config, &version, |logic| plan(&operator, &config, logic))).await;
+    let short_of_budget = AtomicBool::new(false);
+    let plan = |logic| plan(&operator, &config, logic, &short_of_budget);
+    let found = Box::pin(difference(&config, &version, plan)).await;
     let changes = found.as_deref().unwrap_or_default();
     let lines: BTreeSet<String> = changes.iter().map(|change| format!("{} {}", change.id(), change.action)).collect();
     let preflight = PreflightStatus {
@@ -119,6 +127,7 @@ async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: J
         version,
         completed_at: Time(Timestamp::now()),
         destructive: changes.iter().take(ACTIONS_SHOWN).map(planned_action).collect(),
+        throttled: found.is_err() && short_of_budget.load(Ordering::Relaxed),
         destructive_total: count(changes.len()),
         digest: (!lines.is_empty()).then(|| short_digest(&lines)),
         error: found.as_ref().err().map(|error| clip(error, 500)),
@@ -162,12 +171,21 @@ pub async fn difference<F: Future<Output = Result<Snapshot, String>>>(
     Ok(changes)
 }
 
-async fn plan(operator: &Operator, config: &CloudControllerConfig, logic: &'static Logic) -> Result<Snapshot, String> {
+async fn plan(
+    operator: &Operator,
+    config: &CloudControllerConfig,
+    logic: &'static Logic,
+    short_of_budget: &AtomicBool,
+) -> Result<Snapshot, String> {
     let mut secrets = Secrets::new(&operator.seed, &config.namespace().unwrap_or_default(), operator.secrets.clone());
     let surveyed = async {
         let connection = operator.connector.inputs(config, &mut secrets).await?.connect().await?;
         let safety = remembered_safety(config.status.as_ref(), &connection.identity.id);
-        survey(&operator.connector, connection, logic, safety, Priority::Background).await
+        let provider = connection.provider.clone();
+        // A rollout waits for it, so it does not give way as resyncs do.
+        let surveyed = survey(&operator.connector, connection, logic, safety, Priority::Work).await;
+        short_of_budget.store(provider.budget_left().is_some_and(|left| left < SHORT_BUDGET), Ordering::Relaxed);
+        surveyed
     };
     Box::pin(surveyed).await.map(|survey| survey.snapshot).map_err(|problem| problem.message)
 }

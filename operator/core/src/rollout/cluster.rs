@@ -64,6 +64,8 @@ pub enum PreflightOutcome {
         example: String,
     },
     Failed(String),
+    /// It failed while the tenant's request budget was short, which says nothing about the version.
+    Throttled(String),
 }
 
 /// With more findings than this a cluster is too sick to tell anything about a version.
@@ -80,6 +82,11 @@ impl Cluster {
     pub fn baseline(&self, rollout: Option<&Rollout>) -> Option<&BTreeSet<Failing>> {
         let sync = self.sync.as_ref().filter(|sync| Some(&sync.version) == self.current(rollout))?;
         (self.mode == Mode::Active && self.ready && sync.failing.len() <= FAILING_LIMIT).then_some(&sync.failing)
+    }
+
+    /// Whether its last preflight lacked request budget.
+    pub fn was_throttled(&self) -> bool {
+        self.preflight.as_ref().is_some_and(|preflight| matches!(preflight.outcome, PreflightOutcome::Throttled(_)))
     }
 
     /// Whether rollouts concern it. A suspended cluster catches up when it is back.

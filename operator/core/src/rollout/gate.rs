@@ -63,7 +63,7 @@ impl Gate<'_> {
             _ if cluster.mode == Mode::Shadow => return Clearance::Go(None),
             Some(PreflightOutcome::Harmless) => Some(None),
             Some(PreflightOutcome::Destructive { digest, example }) => Some(Some((&**digest, &**example))),
-            Some(PreflightOutcome::Failed(_)) | None => None,
+            Some(PreflightOutcome::Failed(_) | PreflightOutcome::Throttled(_)) | None => None,
         };
         let healthy = cluster.baseline(Some(self.rollout)).is_some();
         if let Some(found) = planned.filter(|_| healthy) {
@@ -77,6 +77,7 @@ impl Gate<'_> {
             _ if !self.clock.outlasted(since, patience) => Clearance::Waiting,
             (Some(found), _) => Clearance::Go(found),
             _ if !healthy => Clearance::Defer,
+            (_, Some(PreflightOutcome::Throttled(_))) => Clearance::Defer,
             (_, Some(PreflightOutcome::Failed(error))) => {
                 Clearance::Failed(format!("the preflight failed: {}", clip(error, 200)))
             }

@@ -244,6 +244,7 @@ impl<'a> Planner<'a> {
 
     /// Drops what concerns clusters that vanished, changed minor or policy, or can no longer speak for the version.
     fn forget_what_left(&mut self) {
+        let long_over = self.is_long_over();
         let (by_id, rollout) = (&self.by_id, &mut self.rollout);
         let taking_part = |id: &str| by_id.get(id).filter(|cluster| cluster.takes_part());
         let unchanged = |trial: &Trial| taking_part(&trial.id).is_some_and(|c| c.generation == trial.generation);
@@ -252,7 +253,9 @@ impl<'a> Planner<'a> {
         }
         let known = rollout.clone();
         let unhealthy = |cluster: &&Cluster| cluster.mode == Mode::Active && cluster.baseline(Some(&known)).is_none();
-        rollout.deferred.retain(|id| taking_part(id).is_some_and(unhealthy));
+        // Only another preflight can tell whether a request budget has recovered, so a catch-up tries after a while.
+        let resting = |cluster: &&Cluster| cluster.mode == Mode::Active && cluster.was_throttled() && !long_over;
+        rollout.deferred.retain(|id| taking_part(id).is_some_and(|cluster| unhealthy(cluster) || resting(cluster)));
         rollout.watched.retain(unchanged);
         match &mut rollout.batch {
             Some(batch) if batch.stage == Stage::Preflight => {
@@ -477,7 +480,10 @@ impl<'a> Planner<'a> {
         }
         if !deferred.is_empty() {
             let names = deferred.iter().filter_map(|id| self.by_id.get(&**id)).map(|cluster| &cluster.name);
-            message += &format!(" Unhealthy, and left on the old version until they recover: {}.", some_of(names, 3));
+            message += &format!(
+                " Unhealthy or throttled, and left on the old version until they recover: {}.",
+                some_of(names, 3)
+            );
         }
         match self.pools.check(version) {
             Ok(()) => self.say(Phase::Complete, Reason::Complete, message),

@@ -97,7 +97,7 @@ pub struct Rollout {
     /// Clusters that failed on this version. They keep their old one until a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
-    /// IDs of unhealthy clusters that could not be planned. They keep their old version until they are healthy.
+    /// IDs of unhealthy or throttled clusters that could not be planned. They keep their old version until they recover.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub deferred: BTreeSet<String>,

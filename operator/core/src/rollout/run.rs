@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 
 use super::{
-    Batch, Cluster, Failing, Failure, LAST_WAVE, Mode, Outcome, Phase, Reason, Stage, StepKind, Trial, Wave,
-    WaveProgress,
+    Batch, Cluster, Failing, Failure, LAST_WAVE, Mode, Outcome, Phase, PreflightOutcome, Reason, Stage, StepKind,
+    Trial, Wave, WaveProgress,
     gate::{Clearance, Gate, Verdict},
     planner::{Planner, clusters},
     waves::{self, BATCH_LIMIT},
@@ -170,7 +170,8 @@ impl<'a> Planner<'a> {
         let had_clusters = rollout.waves.iter().any(|begun| begun.name == wave.name && begun.clusters > 0);
         if rollout.proven == 0 && had_clusters && !tried.is_empty() && (would_vouch || pending.iter().any(writes)) {
             let message = format!(
-                "Wave {} proved nothing about {}: {} did not pass the gate, being unhealthy, edited or in Shadow mode.",
+                "Wave {} proved nothing about {}: {} did not pass the gate, being unhealthy, throttled, edited \
+                 or in Shadow mode.",
                 wave.name,
                 rollout.version,
                 some_of(tried.iter().map(|cluster| &cluster.name), 3)
@@ -223,7 +224,10 @@ impl<'a> Planner<'a> {
         if !deferred.is_empty() {
             self.rollout.deferred.extend(deferred.iter().map(|cluster| cluster.id.clone()));
             let names = some_of(deferred.iter().map(|cluster| &cluster.name), 5);
-            self.step(StepKind::ClustersDeferred, format!("unhealthy and not planned, so moved once healthy: {names}"));
+            self.step(
+                StepKind::ClustersDeferred,
+                format!("unhealthy or short of request budget, so moved later: {names}"),
+            );
         }
         self.charge(failed);
         if !self.rollout.is_active() || batch.clusters.is_empty() {
@@ -231,7 +235,9 @@ impl<'a> Planner<'a> {
         }
         if !waiting.is_empty() {
             let error = waiting.iter().find_map(|cluster| match &cluster.preflight.as_ref()?.outcome {
-                super::PreflightOutcome::Failed(error) => Some(format!(" On {}: {}", cluster.name, clip(error, 200))),
+                PreflightOutcome::Failed(error) | PreflightOutcome::Throttled(error) => {
+                    Some(format!(" On {}: {}", cluster.name, clip(error, 200)))
+                }
                 _ => None,
             });
             let names = some_of(waiting.iter().map(|cluster| &cluster.name), 3);

@@ -62,3 +62,16 @@ fn a_few_restarts_only_delay_the_pass() {
     assert_eq!((world.rollout().reason, world.rollout().proven), (Reason::Resyncing, 0));
     world.until_phase(Phase::Complete);
 }
+
+#[test]
+fn a_short_request_budget_puts_a_cluster_off_and_condemns_nothing() {
+    let mut world = World::new(2);
+    world.throttled.insert("p2".into());
+    world.want("v2@fix");
+    world.until_phase(Phase::Complete);
+    world.until_phase(Phase::Progressing);
+    world.until_phase(Phase::Complete);
+    assert_eq!((world.on("v2"), world.rollout().failures.len()), (vec!["p2"], 0));
+    world.throttled.clear();
+    world.until(|rollout| rollout.updated == 3);
+}

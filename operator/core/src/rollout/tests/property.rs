@@ -106,7 +106,8 @@ fn apply(world: &mut World, serial: usize, (happening, which, how): (Happening, 
             }
             cluster.generation += i64::from(matches!(how.index(7), 2 | 3));
         }
-        Happening::ClusterFault => match how.index(4) {
+        Happening::ClusterFault => match how.index(5) {
+            4 => toggle(&mut world.throttled, &name),
             3 => drop(world.findings.insert(name, finding(WEB, reason::UNSUPPORTED_ANNOTATION))),
             0 => toggle(&mut world.unreachable, &name),
             1 => toggle(&mut world.unready, &name),
@@ -124,7 +125,7 @@ fn converge(world: &mut World) {
     (policy.versions, policy.selector) = (versions, selector);
     policy.strategy = strategy.map(|strategy| rollout::Strategy { soak: TICK, ..strategy });
     (world.dead_pools, world.unreachable, world.unready, world.faults) = Default::default();
-    world.findings.clear();
+    (world.findings, world.throttled) = Default::default();
     world.clusters.iter_mut().for_each(|cluster| (cluster.mode, cluster.pin) = (Mode::Active, None));
     world.serve();
     for _ in 0..80 {

@@ -61,6 +61,8 @@ pub struct World {
     pub unreachable: BTreeSet<String>,
     /// Names of clusters that are not Ready, though they can be planned.
     pub unready: BTreeSet<String>,
+    /// Names of clusters whose request budget is too short for a preflight.
+    pub throttled: BTreeSet<String>,
     /// An object that fails in a cluster, under any version or under the one given.
     pub faults: BTreeMap<String, Option<Version>>,
     /// A finding that a cluster has under any version.
@@ -86,6 +88,7 @@ impl World {
             dead_pools: BTreeSet::new(),
             unreachable: BTreeSet::new(),
             unready: BTreeSet::new(),
+            throttled: BTreeSet::new(),
             faults: BTreeMap::new(),
             findings: BTreeMap::new(),
             clock: Clock { now: Timestamp::UNIX_EPOCH, leading_since: Timestamp::UNIX_EPOCH - TICK * 100 },
@@ -183,7 +186,9 @@ impl World {
             if let Some(rollout) = rollout.filter(|rollout| pools.serve(&rollout.version))
                 && let Some(request) = rollout.request(Stage::Preflight, &cluster.id)
             {
-                let outcome = if !reachable || is(&rollout.version, &["blind"]) {
+                let outcome = if self.throttled.contains(&cluster.name) {
+                    PreflightOutcome::Throttled("no budget".into())
+                } else if !reachable || is(&rollout.version, &["blind"]) {
                     PreflightOutcome::Failed("no answer".into())
                 } else if is(&rollout.version, &["drops"]) {
                     PreflightOutcome::Destructive { digest: "d1".into(), example: "remove target w1".into() }
@@ -296,7 +301,7 @@ impl World {
                 match preflight.outcome {
                     PreflightOutcome::Harmless => {}
                     PreflightOutcome::Destructive { .. } => assert!(entry.approve.is_some(), "{what} unapproved"),
-                    PreflightOutcome::Failed(_) => panic!("{what} without a plan"),
+                    PreflightOutcome::Failed(_) | PreflightOutcome::Throttled(_) => panic!("{what} without a plan"),
                 }
             }
         }
