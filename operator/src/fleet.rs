@@ -72,6 +72,12 @@ pub fn slim(mut config: CloudControllerConfig) -> Arc<CloudControllerConfig> {
     Arc::new(config)
 }
 
+/// Names the cluster in every line that a task logs, at any log level.
+pub fn cluster_span(config: &CloudControllerConfig) -> tracing::Span {
+    let cluster = format!("{}/{}", config.namespace().unwrap_or_default(), config.name_any());
+    tracing::error_span!("cluster", cluster)
+}
+
 pub async fn watch_configs(operator: &Operator) {
     let configs = &operator.configs;
     let api = Api::<DeserializeGuard<CloudControllerConfig>>::all(operator.seed.client.clone());
@@ -166,8 +172,7 @@ impl Fleet {
         if let Some(supervisor) = self.duties.get(uid) {
             supervisor.send_replace(duty);
         } else if !matches!(duty.role, Role::Elsewhere(_)) {
-            let cluster = format!("{}/{}", duty.config.namespace().unwrap_or_default(), duty.config.name_any());
-            let span = tracing::error_span!("cluster", cluster);
+            let span = cluster_span(&duty.config);
             let (sender, receiver) = watch::channel(duty);
             let task = self.supervisors.spawn(supervise(self.operator.clone(), receiver).instrument(span));
             self.uids.insert(task.id(), uid.to_owned());

@@ -27,8 +27,10 @@ use kube::{
 };
 use serde_json::json;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use crate::{
+    fleet::cluster_span,
     operator::Operator,
     seed::Secrets,
     session::{Snapshot, count, survey},
@@ -72,7 +74,8 @@ pub(super) async fn run(operator: &Arc<Operator>) {
         // Clusters that do not answer must not starve those that have not been tried.
         jobs.sort_by_key(|(key, _)| finished.get(key).copied());
         for (key, job) in jobs.into_iter().take(CONCURRENCY.saturating_sub(tasks.len())) {
-            running.insert(tasks.spawn(answer(operator.clone(), job)).id(), key);
+            let span = cluster_span(&job.config);
+            running.insert(tasks.spawn(answer(operator.clone(), job).instrument(span)).id(), key);
         }
         tokio::select! {
             Some(ended) = tasks.join_next_with_id() => {
@@ -141,7 +144,7 @@ async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: J
     let patch = Patch::Merge(json!({"metadata": {"uid": config.uid()}, "status": {"preflight": fields}}));
     let api = Api::<CloudControllerConfig>::namespaced(operator.seed.client.clone(), &namespace);
     if let Err(error) = operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await {
-        tracing::warn!(cluster = format!("{namespace}/{name}"), %error, "cannot write the preflight's result");
+        tracing::warn!(%error, "cannot write the preflight's result");
     }
 }
 
