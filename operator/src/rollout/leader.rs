@@ -79,7 +79,11 @@ async fn advance(operator: &Operator, stored: &ProviderVersionPolicy, policy: &P
     let rollout::Plan { progress, steps } = rollout::plan(policy, fleet, clock);
     let coverage = rollout::coverage(policy, fleet.policies, fleet.clusters);
     let new = status::describe(stored, policy.strategy.as_ref().err(), progress, &coverage, clock.now);
-    let Some(difference) = merge_patch(&json!(stored.status), &json!(new)) else { return };
+    let known = json!(stored.status);
+    let Some(mut difference) = merge_patch(&known, &json!(new)) else { return };
+    if let Err(error) = operator.seed.keep_newer(stored, &known, &mut difference).await {
+        return tracing::warn!(policy = policy.name, %error, "cannot read the policy's status");
+    }
     if !operator.replicas.is_leader() {
         return;
     }

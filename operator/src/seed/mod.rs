@@ -2,6 +2,7 @@
 
 mod identity;
 mod leases;
+mod newer;
 mod secrets;
 mod watch;
 

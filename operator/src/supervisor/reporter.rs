@@ -161,7 +161,12 @@ impl Reporter {
             let old = config.status.clone().unwrap_or_default();
             let mut new = old.clone();
             edit(&mut new);
-            let Some(difference) = status::merge_patch(&json!(old), &json!(new)) else { return Ok(()) };
+            let known = json!(old);
+            let Some(mut difference) = status::merge_patch(&known, &json!(new)) else { return Ok(()) };
+            // The other lists say what this replica sees now, and remember nothing.
+            if [&known, &difference].iter().all(|status| status.pointer("/safety/credentials").is_some()) {
+                self.operator.seed.keep_newer(&*config, &known, &mut difference).await?;
+            }
             let patch =
                 Patch::Merge(json!({"metadata": {"resourceVersion": config.resource_version()}, "status": difference}));
             let (api, name) = (self.api(&config), config.name_any());

@@ -18,11 +18,16 @@ pub enum Source {
     Policy,
     Retained,
     Default,
+    // Written by a newer build.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 impl Source {
+    /// An unknown source counts, so that the cluster keeps its version.
     pub fn is_policy(self) -> bool {
-        matches!(self, Self::Policy | Self::Retained)
+        matches!(self, Self::Policy | Self::Retained | Self::Unknown)
     }
 }
 

@@ -180,7 +180,7 @@ impl Plan {
             Outcome::Complete => StepKind::RolloutCompleted,
             Outcome::RolledBack => StepKind::RolledBack,
             Outcome::Aborted => StepKind::RolloutAborted,
-            Outcome::Superseded => StepKind::RolloutSuperseded,
+            Outcome::Superseded | Outcome::Unknown => StepKind::RolloutSuperseded,
         };
         self.steps.push(Step { minor, kind, message: format!("{}: {message}", rollout.version) });
     }
@@ -201,6 +201,10 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn advance(&mut self, before: Option<&Rollout>) {
+        if self.rollout.is_newer() && !self.edit_is_due() && self.entry.abort.as_ref() != Some(&self.rollout.id) {
+            let remedy = "A newer build has brought it to a point that the leader does not know. Upgrade, or abort.";
+            return remedy.clone_into(&mut self.rollout.message);
+        }
         self.forget_what_left();
         if before.is_none() {
             self.turn_to_entry();

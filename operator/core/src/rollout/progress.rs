@@ -112,7 +112,12 @@ impl Rollout {
     }
 
     pub fn needs_a_person(&self) -> bool {
-        self.reason.stalls() || matches!(self.phase, Phase::RolledBack | Phase::AwaitingApproval)
+        self.reason.stalls() || matches!(self.phase, Phase::RolledBack | Phase::AwaitingApproval) || self.is_newer()
+    }
+
+    /// Whether it stands at a point that only a newer build can go on from.
+    pub fn is_newer(&self) -> bool {
+        self.phase == Phase::Unknown || self.batch.as_ref().is_some_and(|batch| batch.stage == Stage::Unknown)
     }
 
     pub fn assignment(&self, cluster: &str) -> Option<&Assignment> {
@@ -133,6 +138,10 @@ pub enum Phase {
     AwaitingApproval,
     Complete,
     RolledBack,
+    // Written by a newer build.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 impl Phase {
@@ -205,6 +214,10 @@ pub enum Stage {
     Syncing,
     Soaking,
     Resyncing,
+    // Written by a newer build.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -297,6 +310,10 @@ pub enum Outcome {
     RolledBack,
     Aborted,
     Superseded,
+    // Written by a newer build.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 macro_rules! display_by_name {

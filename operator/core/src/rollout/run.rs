@@ -321,6 +321,7 @@ impl<'a> Planner<'a> {
                 Reason::Resyncing,
                 format!("Wave {wave}: waiting for a clean resync of {}.", some_of(&waiting, 3)),
             ),
+            Stage::Unknown => Flow::Wait,
             Stage::Preflight | Stage::Syncing if waiting.is_empty() => {
                 (batch.stage, batch.since) = (Stage::Soaking, now);
                 self.step(StepKind::SoakStarted, format!("wave {wave}: {count} synced, soaking for {soak:#}"));

@@ -397,3 +397,19 @@ fn the_forecast_names_the_waves_that_follow() {
     world.until_soak_of("early");
     assert_eq!(forecast_of(&world), ["early 0", "rest 5"]);
 }
+
+#[test]
+fn a_stage_of_a_newer_build_is_left_alone_but_can_be_aborted() {
+    let mut world = World::new(1);
+    world.want("v2@fix");
+    world.until_soak_of("canary");
+    let stored = serde_json::to_string(&world.policies[0].progress).unwrap();
+    let newer = stored.replace(r#""stage":"Soaking""#, r#""stage":"Draining""#);
+    world.policies[0].progress = serde_json::from_str(&newer).unwrap();
+    world.run(50);
+    assert!(world.rollout().needs_a_person() && world.rollout().message.contains("newer build"));
+    assert_eq!((world.on("v2@fix"), world.rollout().proven), (vec!["dev"], 0));
+    world.entry().abort = Some(world.rollout().id.clone());
+    world.run(1);
+    assert_eq!(world.on("v2"), ["dev", "p1"]);
+}
