@@ -4,14 +4,17 @@
 //! [`Progress`]: a cluster moves when that says so, and by nothing that a tenant can write. Each step of a rollout is
 //! therefore one conditional write, and a leader may die between any two.
 
+mod assignments;
 mod choice;
 mod cluster;
 mod failing;
 mod gate;
+mod history;
 mod planner;
 mod policy;
 mod progress;
 mod recall;
+mod report;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -24,5 +27,6 @@ pub use failing::Failing;
 pub use planner::*;
 pub use policy::*;
 pub use progress::*;
+pub use report::{Step, StepKind};
 pub use version::*;
 pub use waves::forecast;

@@ -6,16 +6,11 @@ use jiff::SignedDuration;
 
 pub use super::gate::Clock;
 use super::{
-    Assignment, Cluster, Entry, Mode, Outcome, PastRollout, Phase, Policy, Pools, Progress, Reason, Rollout, Stage,
+    Assignment, Cluster, Entry, Mode, Outcome, Phase, Policy, Pools, Progress, Reason, Rollout, Stage, Step, StepKind,
     Strategy, Trial, Version, recall::recalled_to, waves,
 };
-use crate::{
-    logic::Minor,
-    text::{short_digest, some_of},
-};
+use crate::{logic::Minor, text::short_digest};
 
-const HISTORY_PER_MINOR: usize = 10;
-const FAILED_VERSION_LIMIT: usize = 64;
 /// Assignments outlive their rollout by this much, so that a replica whose view of a config lags still chooses right.
 pub(super) const ASSIGNMENT_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
@@ -33,53 +28,6 @@ pub struct Plan {
     pub progress: Progress,
     /// What writing it does.
     pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub minor: Minor,
-    pub kind: StepKind,
-    pub message: String,
-}
-
-/// An event's reason and a metric's label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StepKind {
-    RolloutStarted,
-    PreflightStarted,
-    ApprovalRequired,
-    Approved,
-    ClustersMoved,
-    ClustersDeferred,
-    ClustersRecalled,
-    SoakStarted,
-    ResyncRequested,
-    GatePassed,
-    ClusterFailed,
-    RolloutPaused,
-    RolloutResumed,
-    RolloutStalled,
-    RolloutCompleted,
-    RolloutSuperseded,
-    RolloutAborted,
-    RolloutRetried,
-    RolledBack,
-}
-
-impl StepKind {
-    pub fn is_warning(self) -> bool {
-        use StepKind::*;
-        matches!(
-            self,
-            ApprovalRequired
-                | ClustersDeferred
-                | ClustersRecalled
-                | ClusterFailed
-                | RolloutStalled
-                | RolloutAborted
-                | RolledBack
-        )
-    }
 }
 
 /// Takes every rollout of a policy as far as it can go now. Planning again on the result changes nothing.
@@ -145,44 +93,6 @@ fn blank(minor: Minor, version: &Version, clock: Clock) -> Rollout {
         failures: Vec::new(),
         deferred: Default::default(),
         assignments: Vec::new(),
-    }
-}
-
-impl Plan {
-    fn close(&mut self, rollout: &Rollout, outcome: Outcome, message: &str, clock: Clock) {
-        let (minor, history) = (rollout.kubernetes, &mut self.progress.history);
-        let past = PastRollout {
-            kubernetes: minor,
-            id: rollout.id.clone(),
-            version: rollout.version.clone(),
-            outcome,
-            started_at: rollout.started_at,
-            finished_at: clock.now,
-            message: message.to_owned(),
-        };
-        history.push(past.clone());
-        let mut surplus =
-            history.iter().filter(|past| past.kubernetes == minor).count().saturating_sub(HISTORY_PER_MINOR);
-        history.retain(|past| {
-            let expired = past.kubernetes == minor && surplus > 0;
-            surplus -= usize::from(expired);
-            !expired
-        });
-        // Stragglers that fail on the completed version do not condemn it for the clusters that run it well.
-        if matches!(outcome, Outcome::RolledBack | Outcome::Aborted)
-            && rollout.completed.as_ref() != Some(&past.version)
-        {
-            let failed = &mut self.progress.failed_versions;
-            failed.push(past);
-            failed.drain(..failed.len().saturating_sub(FAILED_VERSION_LIMIT));
-        }
-        let kind = match outcome {
-            Outcome::Complete => StepKind::RolloutCompleted,
-            Outcome::RolledBack => StepKind::RolledBack,
-            Outcome::Aborted => StepKind::RolloutAborted,
-            Outcome::Superseded | Outcome::Unknown => StepKind::RolloutSuperseded,
-        };
-        self.steps.push(Step { minor, kind, message: format!("{}: {message}", rollout.version) });
     }
 }
 
@@ -368,46 +278,6 @@ impl<'a> Planner<'a> {
         true
     }
 
-    fn unassigned_on_version(&self) -> Vec<&'a str> {
-        let on_version = self.members.iter().filter(|cluster| cluster.running.as_ref() == Some(&self.rollout.version));
-        on_version.map(|cluster| &*cluster.id).filter(|id| self.rollout.assignment(id).is_none()).collect()
-    }
-
-    /// Until a version has completed, a new cluster takes the one on trial, and needs somewhere to go if that fails.
-    fn adopt_newcomers(&mut self) {
-        if self.rollout.completed.is_none() && self.rollout.reason != Reason::FailedBefore && !self.is_long_over() {
-            let (default, version) = (Version::default_for(self.rollout.kubernetes), self.rollout.version.clone());
-            self.unassigned_on_version().into_iter().for_each(|id| self.assign(id, &default, &version));
-        }
-    }
-
-    pub fn assign(&mut self, id: &str, from: &Version, to: &Version) {
-        let assignments = &mut self.rollout.assignments;
-        for assignment in assignments.iter_mut() {
-            assignment.clusters.remove(id);
-        }
-        match assignments.iter_mut().find(|assignment| assignment.from == *from && assignment.to == *to) {
-            Some(assignment) => drop(assignment.clusters.insert(id.to_owned())),
-            None => {
-                assignments.push(Assignment { from: from.clone(), to: to.clone(), clusters: [id.to_owned()].into() })
-            }
-        }
-    }
-
-    /// Returns moved clusters to their old version, except where nothing would serve them there.
-    fn send_back(&mut self, chosen: impl Fn(&str, &Version) -> bool) {
-        for Assignment { from, to, clusters } in self.rollout.assignments.clone() {
-            if from != to && self.pools.serve(&from) {
-                clusters.iter().filter(|id| chosen(id, &from)).for_each(|id| self.assign(id, &from, &from));
-            }
-        }
-    }
-
-    fn send_back_the_failed(&mut self) {
-        let (all, failures) = (self.rollout.phase == Phase::RolledBack, self.rollout.failures.clone());
-        self.send_back(|id, _| all || failures.iter().any(|failure| failure.id == id));
-    }
-
     pub fn roll_back(&mut self, outcome: Outcome, reason: Reason, why: &str) {
         self.plan.close(&self.rollout, outcome, why, self.clock);
         self.stop(reason, why);
@@ -452,7 +322,7 @@ impl<'a> Planner<'a> {
         self.rollout.watched.clear();
     }
 
-    fn is_long_over(&self) -> bool {
+    pub fn is_long_over(&self) -> bool {
         self.rollout.finished_at.is_some_and(|end| self.clock.now.duration_since(end) >= ASSIGNMENT_GRACE)
     }
 
@@ -472,58 +342,6 @@ impl<'a> Planner<'a> {
         } else if rollout.phase == Phase::RolledBack {
             self.describe_stranded();
         }
-    }
-
-    fn describe_completion(&mut self) {
-        let Rollout { version, failures, deferred, .. } = &self.rollout;
-        let mut message = format!("{version} is rolled out.");
-        let failed: Vec<_> =
-            failures.iter().filter_map(|failure| self.by_id.get(&*failure.id)).map(|c| &c.name).collect();
-        if !failed.is_empty() {
-            message += &format!(" Failed, and left on the old version until a retry: {}.", some_of(failed, 3));
-        }
-        if !deferred.is_empty() {
-            let names = deferred.iter().filter_map(|id| self.by_id.get(&**id)).map(|cluster| &cluster.name);
-            message += &format!(
-                " Unhealthy or throttled, and left on the old version until they recover: {}.",
-                some_of(names, 3)
-            );
-        }
-        match self.pools.check(version) {
-            Ok(()) => self.say(Phase::Complete, Reason::Complete, message),
-            Err(unserved) => self.say(Phase::Complete, unserved.reason, format!("{message} But {}.", unserved.message)),
-        }
-    }
-
-    fn describe_stranded(&mut self) {
-        const STRANDED: &str = " Some clusters cannot go back yet: ";
-        let rollout = &mut self.rollout;
-        rollout.message.truncate(rollout.message.find(STRANDED).unwrap_or(usize::MAX));
-        let mut waiting = rollout.assignments.iter().filter(|assignment| assignment.from != assignment.to);
-        if let Some(unserved) = waiting.find_map(|assignment| self.pools.check(&assignment.from).err()) {
-            rollout.message += &format!("{STRANDED}{}.", unserved.message);
-        }
-    }
-
-    /// Makes a step of each wait that has begun or ended.
-    fn announce(&mut self, before: Option<&Rollout>) {
-        let now = self.rollout.clone();
-        let was_paused = before.is_some_and(|before| before.phase == Phase::Paused);
-        if was_paused && now.phase != Phase::Paused && !self.is_paused() {
-            self.step(StepKind::RolloutResumed, format!("the rollout of {} goes on", now.version));
-        }
-        if before
-            .is_some_and(|before| (before.reason, &before.approval, &before.id) == (now.reason, &now.approval, &now.id))
-        {
-            return;
-        }
-        let kind = match (now.phase, now.reason) {
-            (Phase::Paused, _) => StepKind::RolloutPaused,
-            (Phase::AwaitingApproval, _) => StepKind::ApprovalRequired,
-            (_, reason) if reason.stalls() || reason == Reason::FailedBefore => StepKind::RolloutStalled,
-            _ => return,
-        };
-        self.step(kind, now.message);
     }
 
     pub fn is_paused(&self) -> bool {

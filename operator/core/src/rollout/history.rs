@@ -1,0 +1,44 @@
+//! What is remembered of a rollout that has ended.
+
+use super::{Clock, Outcome, PastRollout, Plan, Rollout, Step, StepKind};
+
+const HISTORY_PER_MINOR: usize = 10;
+const FAILED_VERSION_LIMIT: usize = 64;
+
+impl Plan {
+    pub(super) fn close(&mut self, rollout: &Rollout, outcome: Outcome, message: &str, clock: Clock) {
+        let (minor, history) = (rollout.kubernetes, &mut self.progress.history);
+        let past = PastRollout {
+            kubernetes: minor,
+            id: rollout.id.clone(),
+            version: rollout.version.clone(),
+            outcome,
+            started_at: rollout.started_at,
+            finished_at: clock.now,
+            message: message.to_owned(),
+        };
+        history.push(past.clone());
+        let mut surplus =
+            history.iter().filter(|past| past.kubernetes == minor).count().saturating_sub(HISTORY_PER_MINOR);
+        history.retain(|past| {
+            let expired = past.kubernetes == minor && surplus > 0;
+            surplus -= usize::from(expired);
+            !expired
+        });
+        // Stragglers that fail on the completed version do not condemn it for the clusters that run it well.
+        if matches!(outcome, Outcome::RolledBack | Outcome::Aborted)
+            && rollout.completed.as_ref() != Some(&past.version)
+        {
+            let failed = &mut self.progress.failed_versions;
+            failed.push(past);
+            failed.drain(..failed.len().saturating_sub(FAILED_VERSION_LIMIT));
+        }
+        let kind = match outcome {
+            Outcome::Complete => StepKind::RolloutCompleted,
+            Outcome::RolledBack => StepKind::RolledBack,
+            Outcome::Aborted => StepKind::RolloutAborted,
+            Outcome::Superseded | Outcome::Unknown => StepKind::RolloutSuperseded,
+        };
+        self.steps.push(Step { minor, kind, message: format!("{}: {message}", rollout.version) });
+    }
+}
