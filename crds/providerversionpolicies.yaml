@@ -759,8 +759,12 @@ spec:
                           description: At most 250. After the move, only those that can prove or fail the version.
                           items:
                             properties:
+                              calmSince:
+                                description: When the last of those ended.
+                                nullable: true
+                                type: string
                               failingBefore:
-                                description: Digests of the objects that failed before the move.
+                                description: Digests of what failed before the move.
                                 items:
                                   type: string
                                 type: array
@@ -780,6 +784,11 @@ spec:
                                 description: Since when it has not been as the gate wants it.
                                 nullable: true
                                 type: string
+                              troubles:
+                                description: How often it has been in trouble since it was last calm for long.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
                             required:
                             - generation
                             - id
@@ -879,8 +888,8 @@ spec:
                       type: object
                     deferred:
                       description: >-
-                        IDs of unhealthy clusters that could not be planned. They keep their old
-                        version until they are healthy.
+                        IDs of unhealthy or throttled clusters that could not be planned. They keep
+                        their old version until they recover.
                       items:
                         type: string
                       type: array
@@ -1088,8 +1097,12 @@ spec:
                       description: The first 25 clusters that passed the gate, which stay watched to the end.
                       items:
                         properties:
+                          calmSince:
+                            description: When the last of those ended.
+                            nullable: true
+                            type: string
                           failingBefore:
-                            description: Digests of the objects that failed before the move.
+                            description: Digests of what failed before the move.
                             items:
                               type: string
                             type: array
@@ -1109,6 +1122,11 @@ spec:
                             description: Since when it has not been as the gate wants it.
                             nullable: true
                             type: string
+                          troubles:
+                            description: How often it has been in trouble since it was last calm for long.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
                         required:
                         - generation
                         - id
@@ -1157,6 +1175,167 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              recalls:
+                description: >-
+                  Clusters that left the policy in mid-rollout, until they are back on their old
+                  version.
+                items:
+                  properties:
+                    kubernetes:
+                      description: The minor.
+                      type: string
+                    moved:
+                      description: The move that is taken back.
+                      properties:
+                        clusters:
+                          description: Digests of the configs' UIDs.
+                          items:
+                            type: string
+                          type: array
+                        from:
+                          description: The version to which a rollback returns them.
+                          properties:
+                            args:
+                              description: Further arguments for the image. They follow the derived ones.
+                              items:
+                                maxLength: 256
+                                type: string
+                              maxItems: 16
+                              type: array
+                            command:
+                              description: Replaces the image's entry point, and the preset's.
+                              items:
+                                maxLength: 256
+                                type: string
+                              maxItems: 8
+                              type: array
+                            env:
+                              description: >-
+                                Further environment variables for the image. They replace derived ones of the
+                                same name.
+                              items:
+                                properties:
+                                  credentialsKey:
+                                    description: >-
+                                      Or the key that holds its value, in the Secret of the config's
+                                      `provider.stock.credentialsSecretRef`.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    description: The variable's name.
+                                    maxLength: 64
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                    type: string
+                                  value:
+                                    description: Its value. Statuses show it, so it must be no secret.
+                                    maxLength: 256
+                                    nullable: true
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 16
+                              type: array
+                            image:
+                              description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                              maxLength: 400
+                              nullable: true
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                              type: string
+                            logic:
+                              description: A logic version, such as `v3`.
+                              maxLength: 32
+                              minLength: 1
+                              type: string
+                            release:
+                              description: >-
+                                The pool of replicas, started with `--release`, that serves the cluster. The
+                                main replicas when absent.
+                              nullable: true
+                              pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
+                              type: string
+                          type: object
+                        to:
+                          description: The version that they are to run.
+                          properties:
+                            args:
+                              description: Further arguments for the image. They follow the derived ones.
+                              items:
+                                maxLength: 256
+                                type: string
+                              maxItems: 16
+                              type: array
+                            command:
+                              description: Replaces the image's entry point, and the preset's.
+                              items:
+                                maxLength: 256
+                                type: string
+                              maxItems: 8
+                              type: array
+                            env:
+                              description: >-
+                                Further environment variables for the image. They replace derived ones of the
+                                same name.
+                              items:
+                                properties:
+                                  credentialsKey:
+                                    description: >-
+                                      Or the key that holds its value, in the Secret of the config's
+                                      `provider.stock.credentialsSecretRef`.
+                                    maxLength: 253
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    description: The variable's name.
+                                    maxLength: 64
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                    type: string
+                                  value:
+                                    description: Its value. Statuses show it, so it must be no secret.
+                                    maxLength: 256
+                                    nullable: true
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 16
+                              type: array
+                            image:
+                              description: A stock CCM image, which runs as a Deployment in the config's namespace.
+                              maxLength: 400
+                              nullable: true
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@-]*$
+                              type: string
+                            logic:
+                              description: A logic version, such as `v3`.
+                              maxLength: 32
+                              minLength: 1
+                              type: string
+                            release:
+                              description: >-
+                                The pool of replicas, started with `--release`, that serves the cluster. The
+                                main replicas when absent.
+                              nullable: true
+                              pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
+                              type: string
+                          type: object
+                      required:
+                      - clusters
+                      - from
+                      - to
+                      type: object
+                    since:
+                      description: When they left.
+                      type: string
+                  required:
+                  - kubernetes
+                  - moved
+                  - since
+                  type: object
+                type: array
               rollouts:
                 default: 0
                 description: How many rollouts have begun.

@@ -677,6 +677,12 @@ spec:
                   request:
                     description: The rollout's request that it answers.
                     type: string
+                  throttled:
+                    default: false
+                    description: >-
+                      Whether the request budget was short when it failed. That does not count
+                      against the version.
+                    type: boolean
                   version:
                     description: The version that planned.
                     properties:
@@ -824,10 +830,20 @@ spec:
                     type: string
                   failing:
                     description: >-
-                      The objects that have a finding now, other than a wait for approval. At most
-                      100.
+                      The object and reason of each finding now, other than a wait for approval. At
+                      most 100.
                     items:
-                      type: string
+                      properties:
+                        object:
+                          description: As in a finding.
+                          type: string
+                        reason:
+                          description: The finding's reason.
+                          type: string
+                      required:
+                      - object
+                      - reason
+                      type: object
                     type: array
                   failingTotal:
                     default: 0
