@@ -123,11 +123,11 @@ proptest! {
 
     #[test]
     fn invariants(network in any_network(), guard in any_guard()) {
-        let inherited = guard.inherited;
+        let doubted = guard.inherited || guard.unproven;
         let (plan, proposals) = network.plan(guard);
 
-        prop_assert!(!inherited || plan.edits.remove.is_empty());
-        prop_assert!(inherited || holds_nothing(&proposals));
+        prop_assert!(!doubted || plan.edits.remove.is_empty());
+        prop_assert!(doubted || holds_nothing(&proposals));
         for gone in &plan.edits.remove {
             prop_assert!(CLUSTER_CIDRS.iter().any(|ours| cidr(ours).contains(&gone.destination)));
             let claimed = network.nodes.iter().any(|node| node.pod_cidrs.contains(&gone.destination));
