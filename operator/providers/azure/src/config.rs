@@ -108,7 +108,7 @@ impl Config {
             tenant,
             client: file.required("aadClientId")?,
             secret,
-            location: location(&file.text("location")?.ok_or("location is missing")?),
+            location: region(&file)?,
             group: Id::of_group(&subscription, &group),
             network_group: Id::of_group(&network, &group),
             balancer_group: group_in("loadBalancerResourceGroup")?,
@@ -134,6 +134,12 @@ impl Config {
 /// `West Europe` as `westeurope`.
 pub fn location(text: &str) -> String {
     text.to_lowercase().replace(' ', "")
+}
+
+fn region(file: &File) -> Result<String, String> {
+    let region = location(&file.text("location")?.ok_or("location is missing")?);
+    let is_plain = region.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_plain.then_some(region).ok_or_else(|| "location must be a region's name, such as westeurope".to_owned())
 }
 
 fn cloud(file: &File) -> Result<&'static Cloud, String> {

@@ -47,6 +47,7 @@ async fn what_cannot_work_is_refused_with_the_remedy() {
         (json!({"aadClientSecret": ""}), "aadClientSecret is missing"),
         (json!({"tenantId": "../common"}), "tenantId must be a bare name"),
         (json!({"RESOURCEGROUP": "another"}), "set twice"),
+        (json!({"location": "westeurope."}), "a region's name"),
         (json!({"tags": "a"}), "key=value"),
     ] {
         let message = refusal(&merged(env.azure_json(), changes).to_string());
