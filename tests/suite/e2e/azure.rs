@@ -12,12 +12,34 @@ use suite::{MINOR, Status, UserCluster, World};
 async fn every_internal_service_of_a_kkp_cluster_gets_an_address_under_every_logic() {
     let world = World::new().await;
     let (kkp, vms) = AzureTenant::kkp(&world, &*world.azure().await, "1.29").await;
+    let policy = |logic: &str| {
+        json!({
+            "apiVersion": "cloudseed.dev/v1alpha1", "kind": "ProviderVersionPolicy", "metadata": {"name": "azure"},
+            "spec": {"provider": "azure", "versions": [{"kubernetes": "1.29", "logic": logic}], "rollout": {"soak": "1s"}},
+        })
+    };
+    let rolled_out = |logic: &'static str| {
+        let is_done = move |policy: &Value| {
+            policy["status"]["minors"][0]["completed"]["logic"] == logic && policy["status"]["updated"] == 1
+        };
+        world.seed.wait_for("/apis/cloudseed.dev/v1alpha1/providerversionpolicies/azure", "the rollout", is_done)
+    };
+    world.seed.apply_object(&policy("v2")).await;
     world.operator().await;
     for vm in &vms {
         assert_eq!(kkp.cluster.wait_untainted(&vm.node_name).await.provider_id(), Some(vm.provider_id.as_str()));
     }
 
     let mut addresses = BTreeSet::from([kkp.expose(internal_service("first")).await]);
+    kkp.wait_members(INTERNAL_BALANCER, &vms).await;
+    rolled_out("v2").await;
+
+    // A rollout moves a cluster only after its preflight, and its gate needs a read of the cloud.
+    kkp.env.clear_requests();
+    world.seed.apply_object(&policy("v3")).await;
+    rolled_out("v3").await;
+    assert_eq!((kkp.config.get().await.logic(), kkp.env.count(Select::writes())), ("v3", 0));
+
     for logic in ["v1", "v2", "v3", "v4"] {
         kkp.config.patch_spec(json!({"version": {"logic": logic}})).await;
         kkp.config.wait(logic, |config| config.is_ready() && config.logic() == logic).await;
@@ -43,7 +65,7 @@ async fn a_control_plane_only_cluster_is_told_the_flag_and_then_gets_its_pool() 
     assert!(message.contains("excludeMasterFromStandardLB"), "{message}");
     assert_eq!(rke2.cluster.wait_for_event("Service", "ingress", "UnAvailableLoadBalancer").await["type"], "Warning");
     rke2.wait_members(INTERNAL_BALANCER, &[]).await;
-    let explained = world.cli(&["explain", &rke2.config.key(), "service/default/ingress"]).await;
+    let explained = world.cli(&["explain", "service/default/ingress", &rke2.config.key()]).await;
     assert!(explained.stdout.contains("excludeMasterFromStandardLB"), "{}{}", explained.stdout, explained.stderr);
 
     rke2.configure("excludeMasterFromStandardLB", false).await;
