@@ -47,7 +47,7 @@ async fn a_private_balancer_gets_an_eip_and_then_the_users_which_is_never_releas
         assert_eq!(f.project.eips().len(), 1, "the created one is released");
         f.apply(web(kind)).await;
         f.remove("web").await;
-        assert_eq!(f.project.eips(), [own.clone()]);
+        assert_eq!(f.project.eips(), std::slice::from_ref(&own));
 
         f.apply(web(kind).with("eip-id", &own.id).with("keep-eip", "false")).await;
         assert_eq!(f.published("web"), Some(own.address));
