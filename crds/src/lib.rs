@@ -3,6 +3,8 @@
 #![allow(clippy::duplicated_attributes, reason = "it mistakes print columns of one type for duplicates")]
 
 mod config;
+#[cfg(test)]
+mod fuzz;
 mod policy;
 pub mod providers;
 mod status;

@@ -5,6 +5,8 @@
 
 mod client;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod kubeconfig;
 pub mod lease;
 pub mod limits;

@@ -3,6 +3,8 @@
 mod annotations;
 mod api;
 mod balancers;
+#[cfg(test)]
+mod fuzz;
 mod instances;
 mod provider;
 mod provider_id;

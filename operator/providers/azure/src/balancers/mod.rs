@@ -7,6 +7,8 @@
 mod annotations;
 mod children;
 mod execute;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod layout;
 mod names;

@@ -7,6 +7,8 @@ mod annotations;
 mod claims;
 mod eip;
 mod execute;
+#[cfg(test)]
+mod fuzz;
 mod listeners;
 mod marks;
 mod members;
