@@ -176,13 +176,14 @@ impl From<&ProviderVersionPolicy> for Policy {
         let mut versions = BTreeMap::new();
         for MinorVersion { kubernetes, version, paused, approve, abort, retry } in policy.spec.versions.iter().cloned()
         {
+            let shown = clip(&kubernetes, 40);
             if let Err(why) = policy.spec.check(&version) {
-                strategy = Err(format!("the version for {kubernetes} is not valid: {why}"));
+                strategy = Err(format!("the version for {shown} is not valid: {why}"));
             }
             let entry = Entry { version, paused: paused == Some(true), approve, abort, retry };
             match kubernetes.parse().map(|minor| versions.insert(minor, entry)) {
                 Ok(None) => {}
-                Ok(Some(_)) => strategy = Err(format!("versions lists {kubernetes} twice")),
+                Ok(Some(_)) => strategy = Err(format!("versions lists {shown} twice")),
                 Err(error) => strategy = Err(error),
             }
         }
@@ -208,10 +209,10 @@ impl RolloutSpec {
         let mut names = BTreeSet::from([LAST_WAVE]);
         for Wave { name, selector, percent } in &self.waves {
             if !names.insert(name) {
-                return Err(format!("the wave name {name:?} is taken"));
+                return Err(format!("the wave name {:?} is taken", clip(name, 63)));
             }
             if !percent.map_or(selector.is_some(), |percent| (1..=100).contains(&percent)) {
-                return Err(format!("wave {name} needs a selector, or a percent from 1 to 100"));
+                return Err(format!("wave {} needs a selector, or a percent from 1 to 100", clip(name, 63)));
             }
         }
         Ok(Strategy {
@@ -273,6 +274,7 @@ mod tests {
             (&[], json!({"soak": "soon"}), "rollout.soak is \"soon\""),
             (&[], json!({"deadline": "0s"}), "rollout.deadline is \"0s\""),
             (&[], json!({"waves": [{"name": "rest", "percent": 5}]}), "\"rest\" is taken"),
+            (&[], json!({"waves": [{"name": "x".repeat(1000)}]}), "x… needs"),
             (&[], json!({"waves": [{"name": "early"}]}), "wave early needs"),
             (&[], json!({"waves": [{"name": "early", "percent": 101}]}), "wave early needs"),
         ] {

@@ -6,7 +6,6 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use cloudseed_core::text::clip;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -66,7 +65,7 @@ struct Named {
 }
 
 impl Kubeconfig {
-    /// The error names the field at fault and never quotes a credential.
+    /// The error names the field at fault and quotes no value: after a slip, any of them may hold a credential.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > limits::KUBECONFIG_BYTES {
             return Err(format!("it is larger than the limit of {} bytes", limits::KUBECONFIG_BYTES));
@@ -74,7 +73,12 @@ impl Kubeconfig {
         let file: File = serde_saphyr::from_str(text).map_err(|error| {
             let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
             let place = place.unwrap_or_default();
-            format!("it is not a kubeconfig in YAML or JSON{place}; was it base64-encoded twice?")
+            let hint = if text.contains(':') {
+                "look for a tab, a stray quote or text around it"
+            } else {
+                "was it base64-encoded twice?"
+            };
+            format!("it is not a kubeconfig in YAML or JSON{place}; {hint}")
         })?;
         let contexts = file.contexts.unwrap_or_default();
         let current = match (file.current_context.filter(|name| !name.is_empty()), contexts.as_slice()) {
@@ -135,10 +139,11 @@ pub struct Validity {
 
 fn entry(entries: Vec<Named>, kind: &str, name: &str) -> Result<Fields, String> {
     let mut matches = entries.into_iter().filter(|entry| entry.name == name);
+    let naming = if kind == "context" { "`current-context`" } else { "its context" };
     match (matches.next(), matches.next()) {
         (Some(only), None) => Ok(only.fields.unwrap_or_default()),
-        (None, _) => Err(format!("it has no {kind} named {:?}", clip(name, 80))),
-        _ => Err(format!("it has more than one {kind} named {:?}", clip(name, 80))),
+        (None, _) => Err(format!("it has no {kind} of the exact name that {naming} gives")),
+        _ => Err(format!("it has more than one {kind} of the name that {naming} gives")),
     }
 }
 
@@ -189,7 +194,7 @@ fn server_name(server: &Url, explicit: Option<&str>) -> Result<ServerName<'stati
     };
     // A final dot only tells the resolver not to search; certificates do not have it.
     ServerName::try_from(name.trim_end_matches('.').to_owned())
-        .map_err(|_| format!("{:?} is not a valid TLS server name", clip(&name, 80)))
+        .map_err(|_| "`tls-server-name`, or else the host of `server`, is not a valid TLS server name".to_owned())
 }
 
 #[cfg(test)]

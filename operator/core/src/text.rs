@@ -11,12 +11,18 @@ pub fn go_bool(text: &str) -> Option<bool> {
     }
 }
 
-/// Foreign text made fit for a status or a terminal: one line of at most `limit` characters, plus an ellipsis.
+/// Foreign text made fit for a status or a terminal: one line of at most `limit` characters, plus an ellipsis. An
+/// invisible one counts as long as its escape, which is how a message quotes it.
 pub fn clip(text: &str, limit: usize) -> String {
-    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    let mut clipped: String = characters.by_ref().take(limit).collect();
-    if characters.next().is_some() {
-        clipped.push('…');
+    let characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let (mut clipped, mut used) = (String::new(), 0);
+    for character in characters {
+        used += if character.is_ascii() { 1 } else { character.escape_debug().len() };
+        if used > limit {
+            clipped.push('…');
+            break;
+        }
+        clipped.push(character);
     }
     clipped
 }
@@ -61,6 +67,7 @@ mod tests {
         assert_eq!(clip(" a\u{1b}[31m\nb ", 20), "a [31m b");
         assert_eq!(clip("äöü", 2), "äö…");
         assert_eq!(clip("äö", 2), "äö");
+        assert_eq!(format!("{:?}", clip("a\u{a0}\u{a0}b", 10)), r#""a\u{a0}…""#);
     }
 
     #[test]

@@ -81,7 +81,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The error names the key and the remedy, and quotes no secret.
+    /// The error names the key and the remedy, and quotes no value: after a slip, any may hold the secret.
     pub fn parse(text: &str) -> Result<Self, String> {
         let file = File::parse(text)?;
         let cloud = cloud(&file)?;
@@ -158,11 +158,10 @@ fn cloud(file: &File) -> Result<&'static Cloud, String> {
 
 fn refuse_other_layouts(file: &File) -> Result<(), String> {
     let keep_stock = "or keep the stock controller for this cluster";
-    if let Some(sku) = file.text("loadBalancerSku")?.filter(|sku| !sku.eq_ignore_ascii_case("standard")) {
+    if file.text("loadBalancerSku")?.is_some_and(|sku| !sku.eq_ignore_ascii_case("standard")) {
         return Err(format!(
-            "loadBalancerSku {:?} is not supported; upgrade the load balancers and public IPs to Standard and set \
-             it to standard, {keep_stock}",
-            clip(&sku, 40)
+            "only loadBalancerSku standard is supported; upgrade the load balancers and public IPs to Standard and \
+             set it to that, {keep_stock}"
         ));
     }
     let several = "multipleStandardLoadBalancerConfigurations";
@@ -209,7 +208,7 @@ fn shared_probe(file: &File) -> Result<Option<(u16, String)>, String> {
 fn tag_policy(file: &File) -> Result<TagPolicy, String> {
     let listed = file.text("tags")?.unwrap_or_default();
     let mut wanted =
-        tags::parse(&listed).map_err(|entry| format!("tags has the entry {:?}; write key=value", clip(entry, 60)))?;
+        tags::parse(&listed).map_err(|_| "tags has a malformed entry; write key=value, separated by commas")?;
     if let Some(map) = file.get("tagsMap") {
         for (key, value) in map.as_object().ok_or("tagsMap must map keys to text")? {
             wanted.insert(name(key.trim()), scalar(value).ok_or("tagsMap must map keys to text")?);
@@ -285,7 +284,7 @@ impl File {
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
         chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            format!("{key} {:?} is not supported; use one of {}", clip(&text, 40), names.join(", "))
+            format!("the value of {key} is not supported; use one of {}", names.join(", "))
         })
     }
 

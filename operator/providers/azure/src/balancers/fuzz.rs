@@ -66,3 +66,13 @@ fn provider_ids() {
         Vec::new()
     });
 }
+
+#[test]
+fn a_secret_that_slips_into_another_value_is_not_quoted() {
+    for key in ["cloud", "loadBalancerSku", "tags", "disableOutboundSNAT"] {
+        let mut fields = azure_json();
+        fields[key] = json!(SECRET);
+        let message = Config::parse(&fields.to_string()).unwrap_err();
+        assert!(message.contains(key) && !message.contains(SECRET), "{message}");
+    }
+}
