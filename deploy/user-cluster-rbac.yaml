@@ -57,10 +57,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Take, renew and release the Lease that keeps other writers out.
+  # Take, renew and release the Lease that keeps other writers out. The second
+  # is for the Node work that stays with cloudseed while a stock image runs.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cloud-controller-manager]
+    resourceNames: [cloud-controller-manager, cloudseed-nodes]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

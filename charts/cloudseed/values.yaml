@@ -51,6 +51,10 @@ huaweiDomains: []
 # Let Azure configs log in as the ServiceAccount azure-workload-identity of their own namespace. See docs/azure.md.
 azureWorkloadIdentity: false
 
+stockImages:
+  # Grant the rights on Deployments, in every namespace, that a policy's `image` versions need. See docs/stock-images.md.
+  enabled: false
+
 # Load balancer services that configs may name as provider.webhook.endpoint. See docs/webhook.md.
 #   - name: lbaas
 #     url: https://lb.example.com:8443

@@ -21,6 +21,10 @@ impl Health {
         self.0.lock().remove(part);
     }
 
+    pub fn is_failing(&self, part: &'static str) -> bool {
+        self.0.lock().contains_key(part)
+    }
+
     /// One line for each part that is not working.
     pub fn troubles(&self) -> Vec<String> {
         self.0.lock().iter().map(|(part, cause)| format!("{part}: {cause}")).collect()

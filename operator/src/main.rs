@@ -9,6 +9,7 @@ mod cli;
 mod discovery;
 mod fleet;
 mod health;
+mod image;
 mod metrics;
 mod operator;
 mod problem;

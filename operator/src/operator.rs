@@ -1,8 +1,9 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     fleet::Configs,
     health::Health,
+    image::Deployments,
     metrics::Metrics,
     replicas::Replicas,
     seed::{SecretWatch, Seed},
@@ -15,6 +16,7 @@ pub struct Operator {
     pub seed: Seed,
     pub configs: Configs,
     pub secrets: SecretWatch,
+    pub deployments: Arc<Deployments>,
     pub replicas: Replicas,
     pub versions: Versions,
     pub connector: Connector,

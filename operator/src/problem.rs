@@ -49,6 +49,12 @@ reasons! {
     CloudUnavailable Reconciling "The cloud has not answered yet, or the request budget is spent.",
     LeaseHeldByAnother Reconciling "Another controller or replica holds the user cluster's Lease.",
     LeaseLost Reconciling "The Lease could not be renewed in time, so writing stopped.",
+    NoImage Stalled "The cloud is a stock one, and no policy gives the cluster an image.",
+    NoDeploymentRights Stalled "The version is an image, and the chart value `stockImages.enabled` is off.",
+    ForeignDeployment Stalled "A Deployment that is not this config's has the name that its image needs.",
+    DeploymentRefused Stalled "The seed refuses the image's Deployment, as for a quota or an admission rule.",
+    ImageUnavailable Reconciling "The image's pod is not available, or does not hold the Lease.",
+    ImageFailing Stalled "The image's pod cannot be created, or was not available within 3 minutes.",
     InternalError Reconciling "The cluster's task panicked and is being restarted. Please report it.",
 }
 

@@ -111,7 +111,7 @@ impl Providers {
             Chosen::Webhook(spec) => {
                 self.webhooks.provider(config.metadata.namespace.as_deref().unwrap_or_default(), spec)
             }
-            Chosen::Stock(_) => return Err(Problem::new(Reason::InvalidSpec, "this build does not run stock images")),
+            Chosen::Stock(spec) => return crate::image::stock_provider(spec, secrets).await,
         };
         built.map_err(|message| Problem::new(Reason::InvalidCloudConfig, message))
     }

@@ -8,12 +8,15 @@ use cloudseed_core::{
     rollout::{self, Choice, Cluster, Policy, Pools, PreflightOutcome, Source},
     text::clip,
 };
-use cloudseed_crds::{CloudControllerConfig, Mode, PreflightStatus, ProviderVersionPolicy, Version, VersionSource};
+use cloudseed_crds::{
+    CloudControllerConfig, Mode, PreflightStatus, ProviderVersionPolicy, READY, Version, VersionSource,
+};
 use kube::{Api, Resource, ResourceExt, core::DeserializeGuard};
 use kube_runtime::watcher::Event;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::operator::Operator;
+use crate::{image::Deployments, operator::Operator, problem::Reason};
 
 /// Every policy, as stored and as the planner sees it, in the same order.
 #[derive(Default)]
@@ -26,11 +29,12 @@ pub struct Versions {
     /// None until the first listing is complete.
     policies: watch::Sender<Option<Arc<Policies>>>,
     live: watch::Receiver<Vec<Replica>>,
+    deployments: Arc<Deployments>,
 }
 
 impl Versions {
-    pub fn new(live: watch::Receiver<Vec<Replica>>) -> Self {
-        Self { policies: watch::Sender::default(), live }
+    pub fn new(live: watch::Receiver<Vec<Replica>>, deployments: Arc<Deployments>) -> Self {
+        Self { policies: watch::Sender::default(), live, deployments }
     }
 
     /// Returns once the policies are known. Any choice before that would be a guess.
@@ -51,7 +55,18 @@ impl Versions {
     }
 
     fn choice(&self, config: &CloudControllerConfig, minor: Option<Minor>) -> Option<Choice> {
-        rollout::choose(&cluster_at(config, minor), &self.policies().planned, &self.pools())
+        let policies = &self.policies().planned;
+        rollout::choose(&self.doubted(cluster_at(config, minor), config, policies), policies, &self.pools())
+    }
+
+    /// Like [`cluster`], for those who act on it.
+    pub fn cluster(&self, config: &CloudControllerConfig, policies: &[Policy]) -> Cluster {
+        self.doubted(cluster(config), config, policies)
+    }
+
+    fn doubted(&self, mut cluster: Cluster, config: &CloudControllerConfig, policies: &[Policy]) -> Cluster {
+        cluster.doubt_image(policies, self.deployments.of(config).map(|seen| seen.version_digest).as_deref());
+        cluster
     }
 
     /// The config's pin, else what its policy says, else the default for the minor.
@@ -133,6 +148,19 @@ impl Policies {
     }
 }
 
+/// The version as a merge patch that leaves nothing of another.
+pub fn as_patch(version: &Version) -> Value {
+    let Version { logic, release, image, command, args, env } = version;
+    json!({
+        "logic": (!logic.is_empty()).then_some(logic),
+        "release": release,
+        "image": image,
+        "command": (!command.is_empty()).then_some(command),
+        "args": (!args.is_empty()).then_some(args),
+        "env": (!env.is_empty()).then_some(env),
+    })
+}
+
 pub fn pools(replicas: &[Replica]) -> Pools {
     let mut pools = Pools::default();
     replicas.iter().for_each(|replica| pools.join(replica.release.as_deref(), &replica.logic));
@@ -168,6 +196,9 @@ fn cluster_at(config: &CloudControllerConfig, minor: Option<Minor>) -> Cluster {
         running: source.and(status).and_then(|status| status.version.clone()),
         from_policy: source.is_some_and(|source| source.kind.is_policy()),
         ready: current.is_some_and(|status| status.is_ready()),
+        image_failure: (current.and_then(|status| status.condition(READY)))
+            .filter(|ready| ready.reason == Reason::ImageFailing.as_str())
+            .map(|ready| ready.message.clone()),
         sync: current.and_then(|status| status.sync.clone()).map(|sync| rollout::Resync {
             version: sync.version,
             request: sync.request,
@@ -192,8 +223,6 @@ fn preflight(status: &PreflightStatus) -> rollout::Preflight {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -36,6 +36,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.stockImages.enabled }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, delete]
+  {{- end }}
   {{- if .Values.azureWorkloadIdentity }}
   - apiGroups: [""]
     resources: [serviceaccounts/token]

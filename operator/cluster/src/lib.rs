@@ -12,6 +12,7 @@ pub mod lease;
 pub mod limits;
 mod operations;
 mod store;
+mod sync_events;
 mod watch;
 mod wire;
 

@@ -59,6 +59,11 @@ pub mod reason {
     pub const UPDATE_FAILED: &str = "UpdateLoadBalancerFailed";
     pub const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
 
+    pub const NODE_NOT_INITIALIZED: &str = "NodeNotInitialized";
+    pub const BALANCER_PENDING: &str = "LoadBalancerPending";
+    pub const BALANCER_NOT_DELETED: &str = "LoadBalancerNotDeleted";
+    pub const IMAGE_SYNC_FAILED: &str = "ImageSyncFailed";
+
     pub const ROUTE_FAILED: &str = "FailedToCreateRoute";
     pub const ROUTE_SYNC_FAILED: &str = "SyncRoutesFailed";
     pub const POD_CIDR_OUTSIDE: &str = "ClusterCIDRMisconfigured";

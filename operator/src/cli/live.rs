@@ -12,6 +12,7 @@ use kube::ResourceExt;
 
 use super::{ConnectArgs, standing::Standing};
 use crate::{
+    image,
     problem::{Problem, Reason},
     seed::{Secrets, Seed},
     session::{Connector, Controllers, Survey, survey},
@@ -58,6 +59,12 @@ impl Reach {
         priority: Priority,
     ) -> Result<Live, String> {
         let standing = Standing::of(config);
+        if let Some(stock) = &config.spec.provider.stock {
+            return Err(format!("{} runs only as an image, and {}", stock.name, image::NO_PLAN));
+        }
+        if let Some(version) = standing.image().filter(|_| logic.is_none() && config.spec.version.is_none()) {
+            return Err(format!("the cluster's version is {version}, and {}", image::NO_PLAN));
+        }
         if uses_robot(config) && !robot_works(&standing) {
             return Err(format!("the status does not show that the Robot login works, and {LOCK_OUT}"));
         }
@@ -80,7 +87,7 @@ impl Reach {
             (None, None) => Logic::default_for(connection.minor),
         };
         let mut safety = remembered_safety(config.status.as_ref(), &connection.identity.id);
-        if config.spec.mode == Mode::Shadow {
+        if config.spec.mode == Mode::Shadow || standing.image().is_some() {
             safety.handed_back();
         }
         let (provider, controllers) = (connection.provider.clone(), connection.controllers.clone());

@@ -16,10 +16,10 @@ use super::{
     flags::{OutputArgs, Scope, SeedArgs},
     live::{self, Live, Reach},
     output::{Exit, Page, counted, program},
-    standing::Standing,
+    standing::{Standing, State},
     status,
 };
-use crate::{seed::Seed, session::count, supervisor::planned_action};
+use crate::{image, seed::Seed, session::count, supervisor::planned_action};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,6 +67,8 @@ struct Plan {
     mode: Mode,
     source: Source,
     logic: Option<String>,
+    /// The version, if it is an image. That has findings, but no plan.
+    image: Option<String>,
     /// Why there is no plan.
     error: Option<String>,
     plan: Option<PlanSummary>,
@@ -87,7 +89,10 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         let (reach, logic) = (&Reach::new(&seed, args.connect)?, args.logic);
         // A whole fleet's plans must not spend the budget that the operator's work needs.
         let priority = if configs.len() == 1 { Priority::Work } else { Priority::Background };
-        let plan = async |config| Plan::live(config, reach.plan(config, logic, priority).await, logic.is_some());
+        let plan = async |config| match Plan::from_status(config) {
+            plan if plan.image.is_some() && logic.is_none() => plan,
+            _ => Plan::live(config, reach.plan(config, logic, priority).await, logic.is_some()),
+        };
         stream::iter(&configs).map(plan).buffered(live::CONCURRENCY).collect().await
     } else {
         configs.iter().map(Plan::from_status).collect()
@@ -105,6 +110,7 @@ impl Plan {
             mode: config.spec.mode,
             source,
             logic: None,
+            image: None,
             error: None,
             plan: None,
             actions: Vec::new(),
@@ -115,12 +121,15 @@ impl Plan {
 
     fn from_status(config: &CloudControllerConfig) -> Self {
         let (standing, empty) = (Standing::of(config), Self::empty(config, Source::Status));
-        if !standing.is_planned() {
+        let at_work = standing.state > State::Unreported && standing.state != State::Suspended;
+        let image = standing.image().filter(|_| at_work).map(ToString::to_string);
+        if !standing.is_planned() && image.is_none() {
             let cause = if config.spec.mode == Mode::Suspended { "Suspended".to_owned() } else { standing.cause() };
             return Self { error: Some(format!("the status has none for the present spec ({cause})")), ..empty };
         }
         Self {
-            logic: standing.version.map(|version| version.logic),
+            logic: standing.version.filter(|_| image.is_none()).map(|version| version.logic),
+            image,
             plan: standing.plan,
             actions: config.status.iter().flat_map(|status| status.planned_actions.clone()).collect(),
             findings_total: standing.findings_total,
@@ -154,7 +163,9 @@ impl Plan {
 
     fn exit(&self) -> Exit {
         let exit = |plan: &PlanSummary| Exit::attention_if(plan.actions > 0 || self.findings_total > 0);
-        self.plan.as_ref().map_or(Exit::Incomplete, exit)
+        let unplanned =
+            if self.image.is_some() { Exit::attention_if(self.findings_total > 0) } else { Exit::Incomplete };
+        self.plan.as_ref().map_or(unplanned, exit)
     }
 
     fn describe(&self, page: &mut Page) {
@@ -164,6 +175,12 @@ impl Plan {
         page.section(format!("{cluster} ({:?}{logic}, {source})", self.mode));
         if let Some(error) = &self.error {
             page.line(format!("No plan: {error}"));
+        }
+        if let Some(version) = &self.image {
+            page.line(format!("Its version is {version}, and {}.", image::NO_PLAN));
+            if self.plan.is_none() {
+                return status::findings(&self.findings, self.findings_total, page);
+            }
         }
         let Some(plan) = &self.plan else {
             let other = if self.source == Source::Live { "" } else { " --live" };
@@ -197,6 +214,10 @@ fn describe(plans: &[Plan], page: &mut Page) {
     }
     plans.iter().filter(|plan| plan.exit() != Exit::Fine).for_each(|plan| plan.describe(page));
     let ending = |exit| plans.iter().filter(|plan| plan.exit() == exit).count();
+    let images = plans.iter().filter(|plan| plan.image.is_some()).count();
+    if images > 0 {
+        page.section(format!("{} on an image, judged by findings alone.", counted(images, "cluster")));
+    }
     page.section(format!(
         "{}: {} with changes or findings, {} without, {} with no plan.",
         counted(plans.len(), "cluster"),
@@ -232,7 +253,9 @@ struct Approval {
 async fn approve(seed: &Seed, config: &CloudControllerConfig, id: &str, output: &OutputArgs) -> anyhow::Result<Exit> {
     let Plan { namespace, name, plan, mut actions, error, .. } = Plan::from_status(config);
     let cluster = key(config);
-    let Some(plan) = plan else { bail!("nothing of {cluster} can be approved: {}", error.unwrap_or_default()) };
+    let Some(plan) = plan else {
+        bail!("nothing of {cluster} can be approved: {}", error.as_deref().unwrap_or(image::NO_PLAN))
+    };
     match plan.id {
         Some(current) if current == id => {}
         // The current ID is left out, so that nobody approves it unseen.

@@ -116,7 +116,10 @@ fn field_rows(page: &mut String, prefix: &str, parent: &JSONSchemaProps) -> std:
         };
         let meaning = field.description.as_deref().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
         writeln!(page, "| `{path}` | {kind} | {default} | {meaning} |")?;
-        if name != "conditions" {
+        // A status has many versions, and their fields are listed with the first.
+        let is_version =
+            inner.properties.as_ref().is_some_and(|it| it.contains_key("image") && it.contains_key("logic"));
+        if name != "conditions" && !(is_version && page.contains("env[].credentialsKey`")) {
             field_rows(page, &format!("{path}."), inner)?;
         }
     }

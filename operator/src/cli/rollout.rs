@@ -22,7 +22,7 @@ use super::{
     print, rollout_preview,
     rollout_view::{self, Standing},
 };
-use crate::seed::Seed;
+use crate::{seed::Seed, versions};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// The status of a busy policy changes twice a second, and each change may refuse one edit.
@@ -250,7 +250,7 @@ fn decide(policy: &Policy, minor: Option<Minor>, action: &Action) -> anyhow::Res
             let rollout = one("has a previous version", &|rollout| policy.way_back(rollout.kubernetes).is_some())?;
             let previous = policy.way_back(rollout.kubernetes).unwrap_or(&rollout.version);
             let wanted = policy.versions.get(&rollout.kubernetes).map_or(&rollout.version, |entry| &entry.version);
-            let fields = json!({"logic": previous.logic, "release": previous.release});
+            let fields = versions::as_patch(previous);
             (rollout, fields, format!("going back from {wanted} to {previous}"))
         }
     };

@@ -33,6 +33,9 @@ pub struct Args {
     /// Preview this release instead of the policy's. An empty name means the main replicas
     #[arg(long, value_name = "NAME", requires = "kubernetes")]
     release: Option<String>,
+    /// Preview this stock image instead of the policy's version
+    #[arg(long, value_name = "IMAGE", requires = "kubernetes", conflicts_with_all = ["logic", "release"])]
+    image: Option<String>,
     /// Also plan each cluster, read-only, with this binary's code. It must reach the clusters and their clouds
     #[arg(long)]
     plan: bool,
@@ -44,7 +47,7 @@ pub struct Args {
 type Found = Result<(u32, Vec<PlannedAction>), String>;
 
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { target, logic, release, plan, connect } = args;
+    let Args { target, logic, release, image, plan, connect } = args;
     let seed = target.seed.connect().await?;
     let stored = list_policies(&seed).await?;
     let policy = Policy::from(find(&stored, &target.policy, target.kubernetes)?);
@@ -60,11 +63,8 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     for (&minor, entry) in
         policy.versions.iter().filter(|(minor, _)| target.kubernetes.is_none_or(|only| only == **minor))
     {
-        let version = Version {
-            logic: logic.clone().unwrap_or_else(|| entry.version.logic.clone()),
-            release: release.clone().or_else(|| entry.version.release.clone()).filter(|name| !name.is_empty()),
-            ..Version::default()
-        };
+        let version = edited(&entry.version, logic.as_ref(), release.as_ref(), image.as_ref());
+        version.check().map_err(|why| anyhow!("{version} is not a version: {why}"))?;
         let (members, rollout) = (policy.members(minor, &policies, &clusters), policy.progress.of(minor));
         let moving = moving(forecast(strategy, &members, rollout, &version), &members, rollout, &version);
         page.section(format!(
@@ -80,6 +80,9 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
             }
             Err(error) => page.line(format!("Whether it has a replica is not known: {error}.")),
         }
+        if version.is_image() {
+            page.line("An image has no plan: its preflight only tries the Deployment, and nothing waits for approval.");
+        }
         if let Some(failed) = policy.progress.failure_of(minor, &version) {
             page.line(format!("It needs a retry, having failed in {}: {}.", failed.id, failed.message));
             exit = exit.max(Exit::Attention);
@@ -93,10 +96,20 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
             .iter()
             .map(|(_, cluster)| found(reach.as_ref(), config_of.get(&cluster.id).copied(), &version, rollout));
         let plans: Vec<_> = futures::stream::iter(plans).buffered(CONCURRENCY).collect().await;
-        exit = exit.max(describe(&mut page, &moving, plans, rollout));
+        exit = exit.max(describe(&mut page, &moving, plans, rollout, &version));
     }
     print(page.text())?;
     Ok(exit)
+}
+
+/// The policy's version with the flags applied. An image keeps the further settings of the one that it replaces.
+fn edited(listed: &Version, logic: Option<&String>, release: Option<&String>, image: Option<&String>) -> Version {
+    let release = release.or(listed.release.as_ref()).filter(|name| !name.is_empty()).cloned();
+    match (logic, image) {
+        (Some(logic), _) => Version { logic: logic.clone(), release, ..Version::default() },
+        (None, Some(_)) => Version { logic: String::new(), release: None, image: image.cloned(), ..listed.clone() },
+        (None, None) => Version { release, ..listed.clone() },
+    }
 }
 
 fn describe(
@@ -104,11 +117,13 @@ fn describe(
     moving: &[(String, &Cluster)],
     plans: Vec<Option<Found>>,
     rollout: Option<&Rollout>,
+    version: &Version,
 ) -> Exit {
     let (mut rows, mut details, mut exit) = (Vec::new(), Vec::new(), Exit::Fine);
     for ((wave, cluster), found) in moving.iter().zip(plans) {
         let verdict = match found {
             None if cluster.mode == Mode::Shadow => "not needed".to_owned(),
+            None | Some(Ok(_)) if version.is_image() => "no plan".to_owned(),
             None => "not made yet".to_owned(),
             Some(Ok((0, _))) => "nothing destructive".to_owned(),
             Some(Ok((total, actions))) => {
@@ -161,7 +176,7 @@ async fn found(
     rollout: Option<&Rollout>,
 ) -> Option<Found> {
     let config = config.filter(|config| config.spec.mode == cloudseed_crds::Mode::Active)?;
-    if let Some(reach) = reach {
+    if let Some(reach) = reach.filter(|_| !version.is_image()) {
         let plan =
             |logic| async move { Ok(reach.plan(config, Some(logic), Priority::Background).await?.survey.snapshot) };
         let changes = Box::pin(preflight::difference(config, version, plan)).await;

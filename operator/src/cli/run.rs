@@ -10,6 +10,7 @@ use super::ConnectArgs;
 use crate::{
     discovery::{self, Source},
     fleet::{self, Fleet},
+    image::Deployments,
     metrics::Metrics,
     operator::Operator,
     replicas::Replicas,
@@ -90,8 +91,10 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     args.connect.providers.robot_logins = Some(SeedLeases::new(&seed, &namespace));
     let metrics = Metrics::default();
     let replicas = Replicas::new(SeedLeases::new(&seed, &namespace), name, args.release);
+    let deployments = Arc::new(Deployments::new(&seed));
     let operator = Arc::new(Operator {
-        versions: Versions::new(replicas.live()),
+        versions: Versions::new(replicas.live(), deployments.clone()),
+        deployments,
         replicas,
         connector: args.connect.connector(metrics.cloud_observer())?,
         resync_interval: args.resync_interval,
@@ -109,6 +112,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
             () = fleet::watch_configs(&operator) => Ok(()),
             () = versions::watch_policies(&operator) => Ok(()),
             () = operator.secrets.run(&operator.seed, &operator.health) => Ok(()),
+            () = operator.deployments.follow(&operator) => Ok(()),
             () = operator.replicas.observe(&operator.health) => Ok(()),
         }
     });
@@ -116,6 +120,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         // The others hand clusters over as soon as they see this replica, so it must know them by then.
         operator.configs.listed().await;
         operator.versions.listed().await;
+        operator.deployments.known().await;
         // These get tasks of their own, so that planning a large fleet never delays a heartbeat.
         let mut planners = tokio::task::JoinSet::new();
         planners.spawn(rollout::run(operator.clone()));

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::output::counted;
+use crate::image;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -54,13 +55,15 @@ pub struct Standing {
     pub namespace: String,
     pub name: String,
     pub mode: Mode,
-    pub provider: Option<&'static str>,
+    pub provider: Option<String>,
     pub state: State,
     /// The reason and message of what makes the state, or nothing for a healthy cluster.
     pub reason: String,
     pub message: String,
     pub kubernetes_version: Option<String>,
     pub version: Option<Version>,
+    /// The Deployment that runs its image, in the same namespace.
+    pub deployment: Option<String>,
     pub replica: Option<String>,
     pub nodes: Option<NodeCounts>,
     pub load_balancers: Option<BalancerCounts>,
@@ -74,11 +77,13 @@ impl Standing {
     pub fn of(config: &CloudControllerConfig) -> Self {
         let status = config.status.clone().unwrap_or_default();
         let (state, reason, message) = state(config, &status);
+        let runs_an_image = config.spec.mode == Mode::Active && status.version.as_ref().is_some_and(Version::is_image);
         let mut standing = Self {
+            deployment: runs_an_image.then(|| image::deployment_name(config)),
             namespace: config.namespace().unwrap_or_default(),
             name: config.name_any(),
             mode: config.spec.mode,
-            provider: config.spec.provider.chosen().map(|chosen| chosen.name()),
+            provider: config.spec.provider.chosen().map(|chosen| chosen.cloud().to_owned()),
             state,
             reason,
             message,
@@ -100,6 +105,16 @@ impl Standing {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Its version, if that is an image.
+    pub fn image(&self) -> Option<&Version> {
+        self.version.as_ref().filter(|version| version.is_image())
+    }
+
+    /// The command that shows what its image is doing.
+    pub fn log_command(&self) -> Option<String> {
+        self.deployment.as_ref().map(|name| format!("kubectl logs -n {} deployment/{name}", self.namespace))
+    }
+
     pub fn cause(&self) -> String {
         if self.reason.is_empty() { String::new() } else { format!("{}: {}", self.reason, self.message) }
     }
@@ -111,7 +126,11 @@ impl Standing {
 
     fn judge(&self, listed: &[PlannedAction]) -> Readiness {
         let Some(plan) = self.plan.as_ref().filter(|_| self.is_planned()) else {
-            return Readiness { verdict: Verdict::Unknown, detail: self.cause() };
+            let detail = match self.image().filter(|_| self.state > State::Unreported) {
+                Some(version) => format!("{}; it would run {version}", image::NO_PLAN),
+                None => self.cause(),
+            };
+            return Readiness { verdict: Verdict::Unknown, detail };
         };
         let (marks, others): (Vec<_>, Vec<_>) = listed.iter().partition(|action| only_marks(action));
         // What the status has no room for counts as a difference.
@@ -158,7 +177,7 @@ fn state(config: &CloudControllerConfig, status: &ConfigStatus) -> (State, Strin
         told(State::AwaitingApproval, reason::APPROVAL_REQUIRED, &format!("{} held", counted(held, "action")))
     } else if let Some(first) = status.findings.first() {
         told(State::Findings, &first.reason, &format!("{}: {}", first.object, first.message))
-    } else if status.plan.is_none() {
+    } else if status.plan.is_none() && status.sync.is_none() {
         told(State::Syncing, "FirstSync", "not every object has been planned yet")
     } else {
         told(State::Healthy, "", "")

@@ -83,8 +83,9 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     })))
 }
 
-fn version(version: &Version) -> String {
-    version.release.as_ref().map_or_else(|| version.logic.clone(), |release| format!("{}@{release}", version.logic))
+/// Without an image's registry and path, which would fill the table.
+fn short(version: &Version) -> String {
+    version.to_string().rsplit('/').next().unwrap_or_default().to_owned()
 }
 
 fn overview(clusters: &[Standing], page: &mut Page) {
@@ -96,9 +97,9 @@ fn overview(clusters: &[Standing], page: &mut Page) {
                 cluster.key(),
                 format!("{:?}", cluster.state),
                 format!("{:?}", cluster.mode),
-                or_dash(cluster.provider),
+                or_dash(cluster.provider.as_ref()),
                 or_dash(cluster.kubernetes_version.as_ref()),
-                or_dash(cluster.version.as_ref().map(version)),
+                or_dash(cluster.version.as_ref().map(short)),
                 or_dash(cluster.nodes.as_ref().map(|nodes| done(nodes.total, nodes.uninitialized))),
                 or_dash(cluster.load_balancers.as_ref().map(|balancers| done(balancers.total, balancers.pending))),
                 cluster.findings_total.to_string(),
@@ -156,17 +157,21 @@ fn detail(cluster: &Standing, page: &mut Page) {
         ("State", Some(format!("{:?}", cluster.state))),
         ("Why", Some(cluster.cause()).filter(|cause| !cause.is_empty())),
         ("Mode", Some(format!("{:?}", cluster.mode))),
-        ("Provider", cluster.provider.map(str::to_owned)),
+        ("Provider", cluster.provider.clone()),
         ("Kubernetes", cluster.kubernetes_version.clone()),
-        ("Version", cluster.version.as_ref().map(version)),
+        ("Version", cluster.version.as_ref().map(ToString::to_string)),
+        ("Deployment", cluster.deployment.clone()),
         ("Replica", cluster.replica.clone()),
         ("Nodes", nodes),
         ("Balancers", balancers),
-        ("Plan", plan),
+        ("Plan", plan.or_else(|| cluster.image().map(|_| format!("none; {}", crate::image::NO_PLAN)))),
         ("Readiness", cluster.readiness.as_ref().map(|it| format!("{:?}: {}", it.verdict, it.detail))),
     ];
     page.columns("", rows.into_iter().filter_map(|(label, value)| Some([format!("{label}:"), value?])));
     findings(&cluster.findings, cluster.findings_total, page);
+    if let Some(command) = cluster.log_command().filter(|_| cluster.state.needs_attention()) {
+        page.section(format!("Read the image's log with: {command}"));
+    }
     if !cluster.is_planned() && cluster.state.needs_attention() {
         page.section(format!("Find what is missing with: {} check {}", program(), cluster.key()));
     } else if cluster.plan.as_ref().is_some_and(|plan| plan.actions > 0) {

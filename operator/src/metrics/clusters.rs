@@ -95,6 +95,8 @@ impl ClusterSummary {
             minor.map(|minor| minor.to_string()).unwrap_or_default(),
             version.map(|version| version.logic.clone()).unwrap_or_default(),
             version.and_then(|version| version.release.clone()).unwrap_or_default(),
+            // A status that no session has confirmed may say anything.
+            self.connected.as_ref().and_then(|connected| connected.version.image.clone()).unwrap_or_default(),
             self.replica.clone(),
         ];
         vec![(labels, 1.0)]
@@ -115,7 +117,7 @@ impl Subject for ClusterSummary {
     const GAUGES: &'static [Gauge<Self>] = &[
         Gauge::new(
             "cloudseed_cluster_info",
-            &["provider", "mode", "kubernetes", "logic", "release", "replica"],
+            &["provider", "mode", "kubernetes", "logic", "release", "image", "replica"],
             "Always 1. The labels give the version in force and the owner.",
             Self::info,
         ),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use cloudseed_cluster::lease::{self, Elector, Standing};
-use cloudseed_core::{logic, placement::Replica, provider::Fence};
+use cloudseed_core::{logic, placement::Replica, provider::Fence, rollout::IMAGES};
 use parking_lot::Mutex;
 use roster::Roster;
 pub use roster::{LABEL, lately_heard};
@@ -31,6 +31,7 @@ pub struct Replicas {
     leader: tokio::sync::Mutex<Elector<SeedLeases>>,
     leadership: Mutex<Option<Fence>>,
     leaving: AtomicBool,
+    runs_images: AtomicBool,
     /// Held while a heartbeat is in flight, since one that landed after the withdrawal would undo it.
     beating: Arc<tokio::sync::Mutex<()>>,
 }
@@ -47,6 +48,7 @@ impl Replicas {
             leader: Elector::new(leases.clone(), LEADER_LEASE, identity.clone()).into(),
             leadership: Mutex::default(),
             leaving: AtomicBool::new(false),
+            runs_images: AtomicBool::new(false),
             beating: Arc::default(),
             me: Replica { name, identity, release, logic, late: false },
             leases,
@@ -67,6 +69,11 @@ impl Replicas {
     /// Whether the others must have given this replica up, since the seed has not echoed its heartbeat for so long.
     pub fn is_cut_off(&self) -> bool {
         self.roster.lock().is_cut_off(Instant::now())
+    }
+
+    /// Has the heartbeat say whether this replica may run images.
+    pub fn set_runs_images(&self, allowed: bool) {
+        self.runs_images.store(allowed, Ordering::Relaxed);
     }
 
     /// Follows the other replicas' Leases. Call [`Self::take_part`] beside it.
@@ -108,7 +115,9 @@ impl Replicas {
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let lease = roster::announcement(&self.lease_name, &self.me, started, jiff::Timestamp::now());
+            let mut me = self.me.clone();
+            me.logic.extend(self.runs_images.load(Ordering::Relaxed).then(|| IMAGES.to_owned()));
+            let lease = roster::announcement(&self.lease_name, &me, started, jiff::Timestamp::now());
             let (leases, name) = (self.leases.clone(), self.lease_name.clone());
             let beating = self.beating.clone().lock_owned().await;
             let announce = tokio::spawn(async move {

@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Map, Value, json};
 
 use super::status;
-use crate::{operator::Operator, supervisor::merge_patch, versions};
+use crate::{operator::Operator, supervisor::merge_patch};
 
 /// How often the configs are looked at while a rollout is under way, and otherwise. An edit is seen at once.
 const BUSY: Duration = Duration::from_millis(500);
@@ -52,7 +52,8 @@ async fn pass(operator: &Operator, clock: Clock) -> bool {
     if policies.planned.is_empty() {
         configs.retain(|config| config.annotations().contains_key(ASSIGNED_VERSION_ANNOTATION));
     }
-    let clusters: Vec<Cluster> = configs.iter().map(|config| versions::cluster(config)).collect();
+    let clusters: Vec<Cluster> =
+        configs.iter().map(|config| operator.versions.cluster(config, &policies.planned)).collect();
     let fleet = Fleet { policies: &policies.planned, clusters: &clusters, pools: &pools };
     for (stored, policy) in policies.stored.iter().zip(fleet.policies) {
         advance(operator, stored, policy, fleet, clock).await;

@@ -31,10 +31,13 @@ use tracing::Instrument;
 
 use crate::{
     fleet::cluster_span,
+    image,
     operator::Operator,
+    problem::Problem,
     seed::Secrets,
     session::{Snapshot, count, survey},
     supervisor::{planned_action, remembered_safety},
+    versions,
 };
 
 const CONCURRENCY: usize = 8;
@@ -103,7 +106,7 @@ fn jobs(operator: &Operator) -> Vec<Job> {
         let id = cluster_id(&uid);
         let (rollout, request) =
             rollouts.iter().find_map(|rollout| Some((rollout, rollout.request(Stage::Preflight, &id)?)))?;
-        let need = Need { config_uid: &uid, release: me.release.as_deref(), logic: Some(&rollout.version.logic) };
+        let need = Need { config_uid: &uid, release: me.release.as_deref(), logic: Some(rollout.version.need()) };
         let answer = config.status.as_ref().and_then(|status| status.preflight.as_ref());
         let rest = match answer.filter(|answer| answer.request == request) {
             None => RETRY_AFTER,
@@ -122,7 +125,12 @@ async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: J
     let (namespace, name) = (config.namespace().unwrap_or_default(), config.name_any());
     let short_of_budget = AtomicBool::new(false);
     let plan = |logic| plan(&operator, &config, logic, &short_of_budget);
-    let found = Box::pin(difference(&config, &version, plan)).await;
+    let found = if version.is_image() {
+        Box::pin(rehearse(&operator, &config, &version)).await.map(|()| Vec::new()).map_err(|problem| problem.message)
+    } else {
+        Box::pin(difference(&config, &version, plan)).await
+    };
+    let note = version.is_image().then(|| format!("{}; only its Deployment was tried, as a dry run", image::NO_PLAN));
     let changes = found.as_deref().unwrap_or_default();
     let lines: BTreeSet<String> = changes.iter().map(|change| format!("{} {}", change.id(), change.action)).collect();
     let preflight = PreflightStatus {
@@ -134,12 +142,12 @@ async fn answer(operator: Arc<Operator>, Job { config, version, request, .. }: J
         destructive_total: count(changes.len()),
         digest: (!lines.is_empty()).then(|| short_digest(&lines)),
         error: found.as_ref().err().map(|error| clip(error, 500)),
-        note: None,
+        note,
     };
     // This is the one field that a replica other than the owner writes. Each null clears what an earlier answer left.
     let mut fields = json!(preflight);
     if let Some(version) = fields.get_mut("version") {
-        *version = json!({"logic": preflight.version.logic, "release": preflight.version.release});
+        *version = versions::as_patch(&preflight.version);
     }
     let patch = Patch::Merge(json!({"metadata": {"uid": config.uid()}, "status": {"preflight": fields}}));
     let api = Api::<CloudControllerConfig>::namespaced(operator.seed.client.clone(), &namespace);
@@ -167,11 +175,20 @@ pub async fn difference<F: Future<Output = Result<Snapshot, String>>>(
     // Another release's plan cannot be made here: it would hide exactly what this code does differently.
     if let Some(old) = status.version.filter(|old| old.release == version.release && !changes.is_empty())
         && old.logic != version.logic
+        && !old.is_image()
     {
         let old: BTreeSet<Change> = plan(Logic::named(&old.logic)?).await?.changes.into_iter().collect();
         changes.retain(|change| !old.contains(change));
     }
     Ok(changes)
+}
+
+/// Whether the seed would take the image's Deployment.
+async fn rehearse(operator: &Operator, config: &CloudControllerConfig, version: &Version) -> Result<(), Problem> {
+    let mut secrets = Secrets::new(&operator.seed, &config.namespace().unwrap_or_default(), operator.secrets.clone());
+    let inputs = operator.connector.inputs(config, &mut secrets).await?;
+    let wanted = image::wanted(config, &inputs.controllers, version, &mut secrets).await?;
+    operator.deployments.rehearse(config, &wanted).await
 }
 
 async fn plan(

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 
+use super::image::Delegated;
 use crate::{
     problem::{Problem, Reason},
     providers::Providers,
@@ -53,6 +54,8 @@ pub struct Connection {
     pub identity: ClusterIdentity,
     pub server_version: String,
     pub minor: Minor,
+    /// Some under an image version.
+    pub delegated: Option<Delegated>,
     /// What the provider was configured with.
     config_map: BTreeMap<String, String>,
 }
@@ -99,7 +102,9 @@ fn allows(patterns: &[String], host: &str) -> bool {
 
 pub fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> Result<Controllers, String> {
     let spec = &config.spec.controllers;
-    let has_machines = provider.instances().is_some();
+    // Only its image knows what a stock cloud lacks.
+    let stock = config.spec.provider.stock.is_some();
+    let has_machines = stock || provider.instances().is_some();
     let nodes = spec.nodes.unwrap_or(if has_machines { NodeMode::Cloud } else { NodeMode::UntaintOnly });
     if nodes == NodeMode::Cloud && !has_machines {
         return Err("this provider has no machines; set controllers.nodes to UntaintOnly or Disabled".to_owned());
@@ -115,13 +120,13 @@ pub fn controllers(config: &CloudControllerConfig, provider: &dyn Provider) -> R
     if cluster_cidrs.iter().any(|cidr| cidr.prefix_len() == 0) {
         return Err("controllers.routes.clusterCIDRs covers every address, and so would claim every route".to_owned());
     }
-    if !cluster_cidrs.is_empty() && provider.routes().is_none() {
+    if !cluster_cidrs.is_empty() && !stock && provider.routes().is_none() {
         return Err("controllers.routes is set, but the provider's settings name no network or route table".to_owned());
     }
     Ok(Controllers {
         nodes,
         lifecycle: spec.node_lifecycle && has_machines && nodes != NodeMode::UntaintOnly,
-        balancers: spec.load_balancers && provider.balancers().is_some(),
+        balancers: spec.load_balancers && (stock || provider.balancers().is_some()),
         cluster_cidrs,
     })
 }
@@ -150,7 +155,17 @@ impl Inputs {
         if !provider.config_maps().is_empty() {
             provider = provider.configured(&config_map).map_err(|why| Problem::new(Reason::InvalidCloudConfig, why))?;
         }
-        Ok(Connection { api, provider, controllers, config_uid, identity, server_version, minor, config_map })
+        Ok(Connection {
+            api,
+            provider,
+            controllers,
+            config_uid,
+            identity,
+            server_version,
+            minor,
+            delegated: None,
+            config_map,
+        })
     }
 }
 

@@ -1,11 +1,15 @@
 //! Events in the user cluster. They are sent in the background, so that no controller waits for one.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
-use cloudseed_cluster::Event;
+use cloudseed_cluster::{Event, lease::RENEW_DEADLINE};
 use cloudseed_core::{
     finding::{Finding, reason},
     model::{Kind, Object},
+    provider::Fence,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -45,7 +49,7 @@ impl Session {
 
     fn post(&self, event: Event) {
         let in_cluster = event.object.kind == Kind::Node || !event.object.namespace.is_empty();
-        if self.purpose == Purpose::Write && in_cluster {
+        if (self.purpose == Purpose::Write || self.connection.runs_an_image()) && in_cluster {
             let mut events = self.events.events.lock();
             if events.len() == OUTBOX_LIMIT {
                 events.pop_front();
@@ -56,12 +60,16 @@ impl Session {
     }
 
     pub(super) async fn send_events(&self) {
-        let Some(fence) = self.fence() else { return };
+        if self.fence().is_none() && !self.connection.runs_an_image() {
+            return;
+        }
         let mut repeat = tokio::time::interval_at(tokio::time::Instant::now() + REPEAT_FINDINGS, REPEAT_FINDINGS);
         loop {
             let batch = std::mem::take(&mut *self.events.events.lock());
             for event in batch {
-                if let Err(error) = Box::pin(self.connection.api.record(fence, &event, &self.replica)).await {
+                // Beside an image we hold no Lease, and an event about its work competes with nothing.
+                let fence = self.fence().cloned().unwrap_or_else(|| Fence::open_until(Instant::now() + RENEW_DEADLINE));
+                if let Err(error) = Box::pin(self.connection.api.record(&fence, &event, &self.replica)).await {
                     tracing::debug!(%error, "an event was lost");
                 }
             }

@@ -14,6 +14,7 @@ pub enum Author {
     Routes,
     Watches,
     Credentials,
+    Image,
     Lease,
 }
 

@@ -8,6 +8,7 @@ mod connect;
 mod credentials;
 mod demands;
 mod events;
+mod image;
 mod ledger;
 mod lifecycle;
 mod nodes;
@@ -88,6 +89,8 @@ struct Progress {
     /// The cloud's latest verdict on the credentials.
     cloud: Option<Result<(), Problem>>,
     lease: Option<Result<(), Problem>>,
+    /// Whether the image is at work, if one runs. Our own controllers do not wait for it.
+    image: Option<Result<(), Problem>>,
 }
 
 impl Progress {
@@ -96,6 +99,10 @@ impl Progress {
     }
 
     fn readiness(&self) -> Option<Result<(), Problem>> {
+        self.own_readiness()?.map_or_else(|problem| Some(Err(problem)), |()| self.image.clone())
+    }
+
+    fn own_readiness(&self) -> Option<Result<(), Problem>> {
         self.cloud.clone().filter(|_| self.listed)?.map_or_else(|problem| Some(Err(problem)), |()| self.lease.clone())
     }
 }
@@ -152,6 +159,7 @@ impl Session {
             lifecycle_memory: lifecycle::Memory::default(),
             outcomes: BTreeMap::new(),
         };
+        let image = (!connection.runs_an_image()).then_some(Ok(()));
         Self {
             connection,
             logic,
@@ -161,6 +169,7 @@ impl Session {
             fence: OnceLock::new(),
             progress: watch::Sender::new(Progress {
                 lease: (purpose != Purpose::Write).then_some(Ok(())),
+                image,
                 ..Progress::default()
             }),
             state: Mutex::new(state),
@@ -218,7 +227,7 @@ impl Session {
 
     /// Returns when the controllers may start.
     pub async fn prepared(&self) {
-        self.reached(|progress| progress.readiness() == Some(Ok(()))).await;
+        self.reached(|progress| progress.own_readiness() == Some(Ok(()))).await;
     }
 
     /// Returns when a new snapshot may differ from the last.
@@ -301,6 +310,9 @@ impl Session {
             state.ledger.expect(&Object::routes().uid, Author::Routes);
         }
         state.ledger.expect(&Object::cluster().uid, Author::Orphans);
+        if self.connection.runs_an_image() {
+            state.ledger.expect(&Object::cluster().uid, Author::Image);
+        }
         self.queue_everything(state, Trigger::now(Cause::Nearby));
     }
 
@@ -313,6 +325,7 @@ impl Session {
             self.route_queue.run(1, |_, pass| routes::pass(self, pass)),
             self.orphan_queue.run(1, |_, pass| orphans::pass(self, pass)),
             self.follow_pools(),
+            self.judge_image(),
             self.send_events(),
             self.resync(),
         );

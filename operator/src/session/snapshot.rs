@@ -59,7 +59,7 @@ impl Session {
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state();
         let mut findings: Vec<Finding> = state.ledger.findings().cloned().collect();
-        if !Logic::knows(self.connection.minor) {
+        if !Logic::knows(self.connection.minor) && self.connection.delegated.is_none() {
             let message = format!(
                 "this build of cloudseed has no logic version for Kubernetes {}, so the cluster runs {}; check for a \
                  newer build",
@@ -86,7 +86,7 @@ impl Session {
             |stage| state.demands.all().filter(move |(_, claim)| claim.stage == stage).map(|(_, claim)| &claim.service);
         let initialises = self.connection.controllers.nodes != NodeMode::Disabled;
         let tainted = state.nodes.values().filter(|node| initialises && node.uninitialized());
-        Snapshot {
+        let snapshot = Snapshot {
             nodes: count(state.nodes.values().len()),
             uninitialized_nodes: tainted.map(|node| node.created).collect(),
             services: count(in_stage(Stage::Wanted).count()),
@@ -96,7 +96,8 @@ impl Session {
             synced_at: state.synced_at,
             findings,
             changes,
-        }
+        };
+        self.count_delegated(&state, snapshot)
     }
 }
 

@@ -56,9 +56,11 @@ impl Session {
     async fn list_all(&self, connector: &Connector) -> Result<[Option<String>; 3], ApiError> {
         let mut listing = std::pin::pin!(async {
             let nodes = self.list::<Node>().await?;
-            let Some(balancers) = self.balancers() else { return Ok([Some(nodes), None, None]) };
+            if self.balancers().is_none() && !self.connection.delegated.is_some_and(|image| image.balancers) {
+                return Ok([Some(nodes), None, None]);
+            }
             let services = self.list::<Service>().await?;
-            let needed = balancers.watches_endpoints()
+            let needed = self.balancers().is_some_and(|balancers| balancers.watches_endpoints())
                 && self.state().demands.all().any(|(_, claim)| claim.stage == Stage::Wanted);
             let slices = if needed { Some(self.list::<EndpointSlice>().await?) } else { None };
             Ok([Some(nodes), Some(services), slices])
@@ -156,7 +158,9 @@ impl Session {
         self.file_in(state, Author::Watches, &diff.uid, Report::of(malformed));
 
         // Comparing two sightings needs no clock that the clusters share.
-        let (Some(old), Some(new), true) = (&diff.old, &diff.new, managed) else { return };
+        let (Some(old), Some(new), true) = (&diff.old, &diff.new, managed && !self.connection.runs_an_image()) else {
+            return;
+        };
         let time = |entry: &Entry<T>| entry.foreign_write.as_ref().map(|write| write.1);
         // Azure's node manager is no rival where the Nodes are left to it.
         let nodes_are_ours = self.connection.controllers.nodes != NodeMode::Disabled;
@@ -257,7 +261,7 @@ impl Kept for Service {
     }
 
     fn changed(session: &Session, state: &mut State, diff: Diff<Self>) {
-        let Some(balancers) = session.balancers() else { return };
+        let Some(balancers) = session.balancers() else { return session.changed.notify_one() };
         let served = diff.new.as_ref().is_some_and(|new| balancers.serves(&new.value));
         session.inspect(state, &diff, Service::object, served);
         let known = state.demands.get(&diff.uid).map(|(group, claim)| (group.to_owned(), claim.clone()));

@@ -15,12 +15,13 @@ use kube::ResourceExt;
 use tokio::time::{sleep_until, timeout_at};
 
 use crate::{
+    image,
     problem::{Problem, Reason},
     replicas::Replicas,
     session::{Connection, Session},
 };
 
-const CONTROLLER_LEASE: &str = "cloud-controller-manager";
+pub const CONTROLLER_LEASE: &str = "cloud-controller-manager";
 /// For this long, another replica's Lease is taken for a hand-over under way: it is polled fast and not reported.
 const HAND_OVER: Duration = Duration::from_secs(3);
 const HAND_OVER_POLL: Duration = Duration::from_millis(100);
@@ -28,6 +29,9 @@ const HAND_OVER_POLL: Duration = Duration::from_millis(100);
 pub struct Leases {
     pub cluster_id: String,
     config_uid: String,
+    identity: String,
+    /// The start of the names of the pods that an image runs in for this config.
+    deployment: String,
     /// A later one is only sought while the earlier ones are held.
     electors: Vec<Elector<Client>>,
 }
@@ -42,10 +46,35 @@ impl Leases {
 
     /// Those of a cluster that has not been asked who it is.
     pub fn at(api: &Client, provider: &dyn Provider, me: &Replica, config: &CloudControllerConfig) -> Self {
+        Self::named([CONTROLLER_LEASE].into_iter().chain(provider.stock_leases().iter().copied()), api, me, config)
+    }
+
+    /// The one for the Node work that stays with cloudseed beside an image.
+    pub fn for_nodes(connection: &Connection, me: &Replica, config: &CloudControllerConfig) -> Self {
+        let leases = Self::named([image::NODES_LEASE].into_iter(), &connection.api, me, config);
+        Self { cluster_id: connection.identity.id.clone(), ..leases }
+    }
+
+    fn named(
+        names: impl Iterator<Item = &'static str>,
+        api: &Client,
+        me: &Replica,
+        config: &CloudControllerConfig,
+    ) -> Self {
         let config_uid = config.uid().unwrap_or_default();
-        let names = [CONTROLLER_LEASE].into_iter().chain(provider.stock_leases().iter().copied());
-        let elector = |name| Elector::new(api.clone(), name, format!("{}_{config_uid}", me.identity));
-        Self { cluster_id: String::new(), electors: names.map(elector).collect(), config_uid }
+        let identity = format!("{}_{config_uid}", me.identity);
+        let electors = names.map(|name| Elector::new(api.clone(), name, identity.clone())).collect();
+        Self { cluster_id: String::new(), electors, config_uid, identity, deployment: image::deployment_name(config) }
+    }
+
+    pub fn is_identity(&self, holder: &str) -> bool {
+        holder == self.identity
+    }
+
+    /// Whether both are the same Leases of the same cluster.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let names = [self, other].map(|leases| leases.electors.first().map(Elector::name));
+        self.cluster_id == other.cluster_id && matches!(names, [ours, theirs] if ours == theirs)
     }
 
     /// Hands the Leases to the replica with this identity, or leaves them free.
@@ -130,7 +159,11 @@ impl Leases {
                     {
                         elector.ask_for().await?;
                     }
-                    session.lease_is_taken(name, &holder, sibling.is_none(), !handing_over);
+                    if sibling.is_none() && image::is_pod_of(&self.deployment, &holder) {
+                        session.lease_is_left_by_image(name, &holder);
+                    } else {
+                        session.lease_is_taken(name, &holder, sibling.is_none(), !handing_over);
+                    }
                     next = next.min(until);
                 }
             }

@@ -1,5 +1,6 @@
 //! One task per cluster. It runs one session after another, and nothing that goes wrong in it reaches other clusters.
 
+mod image;
 mod leases;
 mod reporter;
 mod status;
@@ -12,10 +13,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cloudseed_cluster::lease;
 use cloudseed_core::{
     logic::{Logic, Minor},
     placement::Role,
     provider::{Fence, Priority, Provider},
+    rollout::NO_DEPLOYMENT_RIGHTS,
 };
 use cloudseed_crds::{CloudControllerConfig, Mode, RESYNC_ANNOTATION, Version};
 use futures::FutureExt;
@@ -27,6 +30,7 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     backoff::Backoff,
+    image::keeps_nodes,
     operator::Operator,
     problem::{Problem, Reason},
     seed::Secrets,
@@ -75,6 +79,8 @@ struct Supervisor {
     leases: Option<Leases>,
     /// The last owner may have passed the Leases to us, and no session has looked at them yet.
     may_inherit: bool,
+    /// Until then a write that was never answered may still land.
+    unanswered_until: Instant,
     /// Kept between sessions, so that its account remembers the budget and refused logins.
     provider: Option<Arc<dyn Provider>>,
 }
@@ -88,6 +94,7 @@ pub async fn supervise(operator: Arc<Operator>, duty: watch::Receiver<Duty>) {
         duty,
         leases: None,
         may_inherit: false,
+        unanswered_until: Instant::now(),
         provider: None,
     };
     supervisor.run().await;
@@ -113,6 +120,7 @@ impl Supervisor {
             }
             if let Some(problem) = end {
                 let delay = async {
+                    let problem = Box::pin(image::withdraw(&self.operator, &duty.config, problem)).await;
                     Box::pin(self.reporter.problem(&problem)).await;
                     sleep(BACKOFF.delay(failures)).await;
                 };
@@ -169,27 +177,44 @@ impl Supervisor {
         Problem::new(Reason::NoReplica, message)
     }
 
-    async fn serve(&mut self, duty: &Duty, connection: Connection) -> End {
+    async fn serve(&mut self, duty: &Duty, mut connection: Connection) -> End {
         let Self { operator, reporter, leases, .. } = self;
         let (config, minor) = (&duty.config, connection.minor);
         let version = operator.versions.choose(config, minor);
         let outdated = |duty: &Duty| operator.versions.choose(&duty.config, minor) != version;
-        let logic = match runnable(operator, &version, minor) {
-            Ok(logic) => logic,
+        let arranged = async {
+            let logic = runnable(operator, config, &version, minor)?;
+            let (secrets, unanswered) = (&mut self.secrets, self.unanswered_until);
+            Ok((logic, image::arrange(operator, config, &version, &connection, secrets, unanswered).await?))
+        };
+        let (logic, mut hosted) = match Box::pin(arranged).await {
+            Ok(arranged) => arranged,
             Err(problem) => {
+                let problem = Box::pin(image::withdraw(operator, config, problem)).await;
                 // The minor in the status is what moves the cluster to a replica that can run it.
                 Box::pin(reporter.unserved(&connection, &problem)).await;
-                let _ = tokio::time::timeout(BACKOFF.cap, superseded(&mut self.duty, duty, outdated)).await;
+                tokio::select! {
+                    () = sleep(if problem.reason == Reason::SeedUnavailable { BACKOFF.delay(1) } else { BACKOFF.cap }) => {}
+                    () = superseded(&mut self.duty, duty, outdated) => {}
+                    () = self.secrets.changed() => {}
+                }
                 return None;
             }
         };
         let active = config.spec.mode == Mode::Active;
-        if let Some(old) = leases.as_mut().filter(|old| old.cluster_id != connection.identity.id) {
+        let needed = if version.is_image() {
+            let keep_nodes = active && keeps_nodes(config, &connection.controllers);
+            connection.delegate(keep_nodes, active);
+            keep_nodes.then(|| Leases::for_nodes(&connection, &operator.replicas.me, config))
+        } else {
+            active.then(|| Leases::new(&connection, &operator.replicas.me, config))
+        };
+        if let Some(old) = leases.as_mut().filter(|old| needed.as_ref().is_none_or(|new| !new.is_like(old))) {
             Box::pin(old.pass_on(None)).await;
         }
         self.may_inherit = false;
-        *leases = active.then(|| Leases::new(&connection, &operator.replicas.me, config));
-        let purpose = if active { Purpose::Write } else { Purpose::Plan(Priority::Background) };
+        *leases = needed;
+        let purpose = if leases.is_some() { Purpose::Write } else { Purpose::Plan(Priority::Background) };
         let session = Session::new(connection, logic, purpose, operator.resync_interval, &operator.replicas.me.name);
         let report = reporter.session(&session, &version, config);
 
@@ -207,7 +232,17 @@ impl Supervisor {
                 None => pending().await,
             }
         };
+        let keep_image = async {
+            match &mut hosted {
+                Some(hosted) => Some(Box::pin(hosted.keep(operator, config, &session)).await),
+                None => {
+                    operator.deployments.appeared(config).await;
+                    None
+                }
+            }
+        };
         let end = tokio::select! {
+            end = keep_image => end,
             () = &mut control => None,
             end = session.observe(&operator.connector) => end.err(),
             problem = keep_leases => Some(problem),
@@ -224,7 +259,7 @@ impl Supervisor {
             };
             if !drained {
                 tracing::warn!("a write is still unanswered, so the Lease will not be passed on before it is renewed");
-                *leases = None;
+                (*leases, self.unanswered_until) = (None, Instant::now() + lease::DURATION);
             }
             Box::pin(report.finish()).await;
         }
@@ -237,6 +272,11 @@ impl Supervisor {
                 tokio::time::timeout(INHERITANCE_TIMEOUT, self.pass_inherited(duty, successor)).await;
         }
         self.pass_leases(successor).await;
+        if duty.deleted
+            && let Err(problem) = self.operator.deployments.remove(&duty.config).await
+        {
+            tracing::warn!(%problem, "the image's Deployment is left to the garbage collector");
+        }
         let nobody_left = self.operator.replicas.live().borrow().is_empty();
         if nobody_left && !duty.deleted {
             self.reporter.last_word(&self.resting(&duty.config)).await;
@@ -258,11 +298,30 @@ impl Supervisor {
     }
 }
 
-/// The version's logic, if this replica is the one to run it.
-fn runnable(operator: &Operator, version: &Version, minor: Minor) -> Result<&'static Logic, Problem> {
+/// The version's logic, if this replica is the one to run it. Beside an image, Nodes get that of their minor.
+fn runnable(
+    operator: &Operator,
+    config: &CloudControllerConfig,
+    version: &Version,
+    minor: Minor,
+) -> Result<&'static Logic, Problem> {
     if version.release != operator.replicas.me.release {
         let message = format!("the cluster runs Kubernetes {minor}, and is moving to the replicas for that");
         return Err(Problem::new(Reason::Connecting, message));
+    }
+    if version.is_image() {
+        return Ok(Logic::default_for(minor));
+    }
+    if let Some(cloud) = config.spec.provider.stock.as_ref().map(|stock| &stock.name) {
+        if !operator.deployments.allowed() {
+            return Err(Problem::new(Reason::NoDeploymentRights, NO_DEPLOYMENT_RIGHTS));
+        }
+        let remedy = match config.spec.version {
+            Some(_) => "remove spec.version".to_owned(),
+            None => format!("a policy of provider {cloud} must name a working image for Kubernetes {minor}"),
+        };
+        let message = format!("{cloud} runs only as an image, so {remedy}; one that already runs is left as it is");
+        return Err(Problem::new(Reason::NoImage, message));
     }
     Logic::named(&version.logic).map_err(|message| Problem::new(Reason::UnknownLogicVersion, message))
 }

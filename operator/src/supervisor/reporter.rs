@@ -283,6 +283,10 @@ impl SessionReport<'_> {
         };
         let snapshot = self.session.snapshot();
         let good = match self.config.spec.mode {
+            Mode::Active if self.version.is_image() => {
+                ("Active", "the image's pod is available and holds the Lease; an image has no plan")
+            }
+            _ if self.version.is_image() => ("Shadow", "connected; an image has no plan, and runs only in Active mode"),
             Mode::Active => ("Active", "connected, synced and holding the Lease"),
             _ => ("Shadow", "connected and synced; planning only"),
         };

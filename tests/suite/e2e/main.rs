@@ -9,6 +9,7 @@ mod credentials;
 mod discovery;
 mod hetzner;
 mod huawei;
+mod images;
 mod lease;
 mod lifecycle;
 mod logic;

@@ -12,13 +12,17 @@ pub struct Policy {
 impl World {
     /// Creates a Hetzner policy, whose clusters with the label `env=dev` are the canaries. `versions` is that field.
     pub async fn policy(&self, name: &str, versions: Value, soak: &str) -> Policy {
+        self.policy_for("hetzner", name, versions, soak).await
+    }
+
+    pub async fn policy_for(&self, provider: &str, name: &str, versions: Value, soak: &str) -> Policy {
         let policy = Policy { seed: Api::clone(&self.seed), name: name.to_owned() };
         let waves = json!([{"name": "canary", "selector": {"matchLabels": {"env": "dev"}}}]);
         let object = json!({
             "apiVersion": "cloudseed.dev/v1alpha1",
             "kind": "ProviderVersionPolicy",
             "metadata": {"name": name},
-            "spec": {"provider": "hetzner", "versions": versions, "rollout": {"waves": waves, "soak": soak}},
+            "spec": {"provider": provider, "versions": versions, "rollout": {"waves": waves, "soak": soak}},
         });
         self.seed.apply_object(&object).await;
         policy

@@ -1,5 +1,6 @@
 //! The planners: pure functions from what was observed to what should be done.
 
+pub mod image;
 pub mod lifecycle;
 pub mod node;
 pub mod node_set;

@@ -47,7 +47,7 @@ pub fn choose(cluster: &Cluster, policies: &[Policy], pools: &Pools) -> Option<C
         let rollout = policy.progress.of(minor);
         let version = recalled
             .or_else(|| cluster.current(rollout))
-            .or_else(|| rollout?.completed.as_ref())
+            .or_else(|| rollout?.completed.as_ref().filter(|completed| !completed.is_image() || pools.serve(completed)))
             .or_else(|| first_version(policy, minor, pools))
             .map_or(default, Version::clone);
         return Some(Choice { version, source: Source::Policy, policy: Some(policy.name.clone()) });

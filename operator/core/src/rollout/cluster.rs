@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Failing, Rollout, Version};
+use super::{Failing, Policy, Rollout, Version};
 use crate::{logic::Minor, text::short_digest};
 
 /// A config, as far as versions go. Tenants write `labels`, `mode` and `pin`; the operator writes the rest.
@@ -22,6 +22,8 @@ pub struct Cluster {
     /// Whether it has that version from a policy, present or past.
     pub from_policy: bool,
     pub ready: bool,
+    /// Why Kubernetes has given up on the pod of the image in force.
+    pub image_failure: Option<String>,
     pub sync: Option<Resync>,
     pub preflight: Option<Preflight>,
 }
@@ -72,6 +74,15 @@ pub enum PreflightOutcome {
 const FAILING_LIMIT: usize = 20;
 
 impl Cluster {
+    /// Forgets a running image that has only the config's status to speak for it, so that not even the right to write
+    /// statuses gets an image run. `deployed` is the digest of the version in the config's Deployment.
+    pub fn doubt_image(&mut self, policies: &[Policy], deployed: Option<&str>) {
+        let Some(image) = self.running.as_ref().filter(|running| running.is_image()) else { return };
+        if deployed != Some(&image.digest()) && !policies.iter().any(|policy| policy.has_named(self, image)) {
+            self.running = None;
+        }
+    }
+
     /// The version that it has, or is on its way to. None for a newcomer to the minor.
     pub fn current<'a>(&'a self, rollout: Option<&'a Rollout>) -> Option<&'a Version> {
         let assignment = rollout.and_then(|rollout| rollout.assignment(&self.id));

@@ -93,7 +93,10 @@ impl Gate<'_> {
         let newly: Vec<_> = failing.filter(|failing| failing.is_new(&trial.failing_before)).collect();
         let awaited = batch.filter(|batch| batch.stage != Stage::Soaking);
         let arriving = batch.is_some_and(|batch| batch.stage == Stage::Syncing) && sync.is_none();
-        let trouble = if !newly.is_empty() {
+        let has_arrived = cluster.running.as_ref() == Some(&self.rollout.version);
+        let trouble = if let Some(why) = cluster.image_failure.as_ref().filter(|_| has_arrived) {
+            Some((clip(why, 300), FAILING_PATIENCE.min(soak / 2)))
+        } else if !newly.is_empty() {
             Some((format!("{} began to fail", clip(&some_of(newly, 3), 200)), FAILING_PATIENCE.min(soak / 2)))
         } else if !cluster.ready && !arriving {
             Some(("it stopped being Ready".to_owned(), UNREADY_PATIENCE))

@@ -246,7 +246,10 @@ impl<'a> Planner<'a> {
         let Rollout { version, completed, previous, .. } = &self.rollout;
         if completed.is_none() && previous.is_none() {
             let mut counts = BTreeMap::<&Version, usize>::new();
-            for running in self.pending().iter().filter_map(|cluster| cluster.running.as_ref()) {
+            // An undo writes it into the spec, where no image may arrive by way of a cluster.
+            for running in
+                self.pending().iter().filter_map(|cluster| cluster.running.as_ref().filter(|it| !it.is_image()))
+            {
                 *counts.entry(running).or_default() += 1;
             }
             self.rollout.previous = counts.into_iter().max_by_key(|(_, count)| *count).map(|(most, _)| most.clone());

@@ -147,6 +147,19 @@ impl Policy {
         rollout.completed.as_ref().filter(|_| just_edited).or(rollout.previous.as_ref())
     }
 
+    pub fn names_an_image(&self) -> bool {
+        self.versions.values().any(|entry| entry.version.is_image())
+    }
+
+    /// Whether its spec has, or lately had, this version for the cluster's provider and minor.
+    pub(super) fn has_named(&self, cluster: &Cluster, version: &Version) -> bool {
+        let Some(minor) = cluster.minor.filter(|_| self.provider == cluster.provider) else { return false };
+        let (entry, rollout) = (self.versions.get(&minor), self.progress.of(minor));
+        let rolled = rollout.into_iter().flat_map(|rollout| rollout.completed.iter().chain([&rollout.version]));
+        let past = self.progress.history.iter().filter(|past| past.kubernetes == minor).map(|past| &past.version);
+        entry.map(|entry| &entry.version).into_iter().chain(rolled).chain(past).any(|named| named == version)
+    }
+
     /// The clusters of one minor that this policy decides for, pinned and suspended ones included.
     pub fn members<'a>(&self, minor: Minor, policies: &[Policy], clusters: &'a [Cluster]) -> Vec<&'a Cluster> {
         let ours = |cluster: &&Cluster| governing(policies, cluster).is_some_and(|winner| winner.name == self.name);

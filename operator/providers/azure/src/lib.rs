@@ -44,6 +44,11 @@ const CREDENTIAL: &str = "azure";
 /// Machines outside `resourceGroup` are found whatever that says, so they cannot vouch for it.
 const OTHER_GROUPS_CREDENTIAL: &str = "azure-other-groups";
 
+/// Whether a valid `azure.json` logs in by a federated token instead of a secret.
+pub fn uses_workload_identity(file: &str) -> bool {
+    Config::parse(file).is_ok_and(|config| config.secret.is_none())
+}
+
 /// The owner's replacements for the hosts of every Azure cloud.
 #[derive(Clone, Debug, Default)]
 pub struct Endpoints {

@@ -4,7 +4,7 @@ use cloudseed_cluster::Right;
 use cloudseed_core::provider::Provider;
 use cloudseed_crds::NodeMode;
 
-use crate::session::Controllers;
+use crate::{image, session::Controllers};
 
 const COORDINATION: &str = "coordination.k8s.io";
 
@@ -55,6 +55,23 @@ pub fn to_write(controllers: &Controllers, provider: Option<&dyn Provider>) -> V
     let lease = |verb, name| Right { group: COORDINATION, namespace: "kube-system", name, ..right(verb, "leases") };
     let held = leases(provider).into_iter().flat_map(|name| [lease("get", name), lease("update", name)]);
     writes.chain([events, lease("create", "")]).chain(held).collect()
+}
+
+/// What an image needs on top, or cloudseed beside it. Its cloud may need more.
+pub fn to_run_an_image(controllers: &Controllers, keeps_nodes: bool) -> Vec<Right<'static>> {
+    let nodes_lease = |verb| Right {
+        group: COORDINATION,
+        namespace: "kube-system",
+        name: image::NODES_LEASE,
+        ..right(verb, "leases")
+    };
+    let rights = [
+        (controllers.nodes == NodeMode::Cloud && !keeps_nodes, right("update", "nodes")),
+        (controllers.balancers, right("list", "events")),
+        (keeps_nodes, nodes_lease("get")),
+        (keeps_nodes, nodes_lease("update")),
+    ];
+    rights.into_iter().filter(|(needed, _)| *needed).map(|(_, right)| right).collect()
 }
 
 /// Such as `update leases.coordination.k8s.io cloud-controller-manager in kube-system`.

@@ -12,7 +12,7 @@ use cloudseed_core::{
     model::Object,
     provider::{Call, Provider},
 };
-use cloudseed_crds::{CloudControllerConfig, Mode, NodeMode};
+use cloudseed_crds::{CloudControllerConfig, Mode, NodeMode, Version};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,7 +24,9 @@ use crate::{
     cli::{
         live::{self, Reach},
         output::counted,
+        standing::Standing,
     },
+    image,
     problem::{Problem, Reason},
     seed::Secrets,
     session::{Controllers, controllers},
@@ -46,6 +48,7 @@ pub enum Topic {
     Secrets,
     Kubeconfig,
     Spec,
+    Image,
     Cluster,
     Rights,
     Lease,
@@ -77,6 +80,7 @@ pub async fn try_config(reach: &Reach, config: &CloudControllerConfig) -> Vec<Ch
     }
     let provider = provider.as_deref();
     let controllers = trial.spec(provider);
+    trial.image(&controllers, &mut secrets).await;
     if let Some(api) = &api {
         trial.rights(api, &controllers, provider).await;
         for name in rights::leases(provider) {
@@ -96,6 +100,8 @@ fn secret_keys(spec: &Value, keys: &mut Vec<(String, String)>) {
     for (field, value) in spec.as_object().into_iter().flatten() {
         let text = |field| value.get(field).and_then(Value::as_str);
         match text("name").filter(|_| field.to_ascii_lowercase().ends_with("secretref")) {
+            // Which keys a stock cloud's credentials need depends on its image.
+            Some(_) if field == "credentialsSecretRef" => {}
             // Only a login's reference has no key.
             Some(name) => {
                 let wanted = text("key").map_or(vec!["user", "password"], |key| vec![key]);
@@ -216,6 +222,29 @@ impl Trial<'_> {
         })
     }
 
+    /// The version in force, if it is an image.
+    fn image_version(&self) -> Option<&Version> {
+        let version = self.config.status.as_ref()?.version.as_ref();
+        version.filter(|version| version.is_image() && self.config.spec.version.is_none())
+    }
+
+    /// Whether the image has what it needs, and what the operator says of its Deployment.
+    async fn image(&mut self, controllers: &Controllers, secrets: &mut Secrets) {
+        use Reason::{
+            DeploymentRefused, ForeignDeployment, ImageFailing, ImageUnavailable, NoDeploymentRights, NoImage,
+        };
+        let standing = Standing::of(self.config);
+        let reasons =
+            [NoImage, NoDeploymentRights, ForeignDeployment, DeploymentRefused, ImageUnavailable, ImageFailing];
+        if reasons.iter().any(|reason| reason.as_str() == standing.reason) {
+            self.note(Topic::Image, self.unfit_to_write(), format!("the operator reports {}", standing.cause()));
+        }
+        let Some(version) = self.image_version().cloned() else { return };
+        let wanted = image::wanted(self.config, controllers, &version, secrets).await;
+        self.built(Topic::Image, wanted);
+        self.pass_unless_noted(Topic::Image, format!("{version} has its settings and Secrets"));
+    }
+
     fn lacks(&mut self, right: &Right<'_>, result: Outcome) {
         let when = if result == Outcome::Failed { "" } else { ", which Active mode needs" };
         self.note(Topic::Rights, result, format!("may not {}{when}", rights::describe(right)));
@@ -223,7 +252,11 @@ impl Trial<'_> {
 
     async fn rights(&mut self, api: &Client, controllers: &Controllers, provider: Option<&dyn Provider>) {
         let to_plan = rights::to_plan(controllers, provider).into_iter().map(|right| (right, Outcome::Failed));
-        let to_write = rights::to_write(controllers, provider).into_iter().map(|right| (right, self.unfit_to_write()));
+        let mut to_write = rights::to_write(controllers, provider);
+        if self.image_version().is_some() {
+            to_write.extend(rights::to_run_an_image(controllers, image::keeps_nodes(self.config, controllers)));
+        }
+        let to_write = to_write.into_iter().map(|right| (right, self.unfit_to_write()));
         let needed: Vec<_> = to_plan.chain(to_write).collect();
         match try_join_all(needed.iter().map(|(right, _)| api.may(*right))).await {
             Ok(allowed) => {
@@ -249,6 +282,11 @@ impl Trial<'_> {
                     _ if holder.is_empty() => (Outcome::Passed, "is free".to_owned()),
                     _ if age > duration => (Outcome::Passed, format!("has expired: {holder} renewed it {age} s ago")),
                     Some((replica, _)) => (Outcome::Passed, format!("is held by replica {replica} for this config")),
+                    None if self.image_version().is_some()
+                        && image::is_pod_of(&image::deployment_name(self.config), &holder) =>
+                    {
+                        (Outcome::Passed, format!("is held by {holder}, the pod of this config's image"))
+                    }
                     None if self.config.spec.mode == Mode::Active => {
                         (Outcome::Failed, format!("is held by {holder}; stop that controller, or use Shadow mode"))
                     }
@@ -262,6 +300,9 @@ impl Trial<'_> {
     async fn cloud(&mut self, provider: Option<&dyn Provider>, controllers: &Controllers) {
         match provider {
             None => self.note(Topic::Cloud, Outcome::Skipped, "needs the provider's Secrets and settings"),
+            Some(_) if self.config.spec.provider.stock.is_some() => {
+                self.note(Topic::Cloud, Outcome::Skipped, "only the image talks to it")
+            }
             Some(_) if !controllers.use_the_cloud() => self.note(Topic::Cloud, Outcome::Skipped, "is not used"),
             Some(provider) => self.verify(provider).await,
         }

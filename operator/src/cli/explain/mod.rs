@@ -159,6 +159,8 @@ fn advice(standing: &Standing, actions: &[PlannedAction], live: bool) -> Vec<Str
     } else if standing.mode == Mode::Active && live && actions.iter().any(|action| action.held_by.is_none()) {
         advice.push("The operator is Ready, and keeps trying the actions that are not held.".to_owned());
     }
+    advice
+        .extend(standing.log_command().map(|command| format!("An image does the work. Read its log with: {command}")));
     if standing.mode == Mode::Shadow && !actions.is_empty() {
         advice.push("Shadow mode writes nothing. Stop the other controller and set spec.mode to Active.".to_owned());
     }

@@ -102,3 +102,37 @@ fn a_pool_carries_what_all_its_replicas_do() {
         [false, true, false, false]
     );
 }
+
+#[test]
+fn an_image_is_believed_from_a_policy_or_a_deployment_and_never_from_a_status() {
+    let image = Version { image: Some("ccm:v1".into()), ..Version::default() };
+    let with_args = Version { args: vec!["--v=9".into()], ..image.clone() };
+    let naming = |provider: &str, minor| {
+        let versions = [(Minor(minor), image.clone().into())].into();
+        vec![Policy { provider: provider.into(), versions, ..policy("p", &[]) }]
+    };
+    let believed = |running: &Version, policies: &[Policy], deployed: Option<&Version>| {
+        let running = Some(running.clone());
+        let mut cluster = Cluster { provider: "azure".into(), minor: Some(M28), running, ..Cluster::default() };
+        cluster.doubt_image(policies, deployed.map(Version::digest).as_deref());
+        cluster.running.is_some()
+    };
+    assert!(believed(&image, &naming("azure", 28), None) && believed(&image, &[], Some(&image)));
+    assert!(!believed(&image, &naming("aws", 28), None) && !believed(&image, &naming("azure", 30), None));
+    assert!(!believed(&with_args, &naming("azure", 28), Some(&image)));
+    assert!(believed(&version("v2"), &[], None));
+}
+
+#[test]
+fn without_the_rights_a_newcomer_takes_no_image() {
+    let mut world = World::new(0);
+    let image = Version { image: Some("ccm:v1".into()), ..Version::default() };
+    world.entry().version = image.clone();
+    world.policies[0].progress.minors[0].completed = Some(image.clone());
+    let fresh = world.add("fresh", 28).clone();
+    assert_eq!(chosen(&mut world, "fresh").0, "v2");
+    let mut pools = Pools::default();
+    pools.join(None, [IMAGES]);
+    assert_eq!(choose(&fresh, &world.policies, &pools).unwrap().version, image);
+    assert!(!pools.serve(&version(IMAGES)));
+}

@@ -1,0 +1,252 @@
+//! Our Deployments in the seed: whether we may have any, which there are, and writing them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cloudseed_cluster::{ApiError, Fault};
+use cloudseed_core::rollout::NO_DEPLOYMENT_RIGHTS;
+use cloudseed_crds::CloudControllerConfig;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams, Preconditions},
+};
+use kube_runtime::watcher::Event;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::deployment::{self, Seen};
+use crate::{
+    operator::Operator,
+    problem::{Problem, Reason},
+    seed::Seed,
+};
+
+const VERBS: [&str; 6] = ["list", "watch", "get", "create", "update", "delete"];
+const PART: &str = "Deployments";
+/// Rights are asked for this often while they are awaited or in doubt, and otherwise seldom.
+const SOON: Duration = Duration::from_secs(2);
+const SELDOM: Duration = Duration::from_secs(300);
+/// Kubernetes writes a new Deployment's status several times in a row.
+const WRITE_ATTEMPTS: usize = 4;
+
+/// A namespace and a name.
+type Place = (String, String);
+
+pub struct Deployments {
+    seed: Seed,
+    /// None until that is known and, with the rights, until the first listing is complete.
+    allowed: watch::Sender<Option<bool>>,
+    seen: watch::Sender<BTreeMap<Place, Seen>>,
+}
+
+fn resource() -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("apps", "v1", "Deployment"), "deployments")
+}
+
+fn place_of(deployment: &DynamicObject) -> Place {
+    (deployment.namespace().unwrap_or_default(), deployment.name_any())
+}
+
+fn place_for(config: &CloudControllerConfig) -> Place {
+    (config.namespace().unwrap_or_default(), deployment::name(config))
+}
+
+impl Deployments {
+    pub fn new(seed: &Seed) -> Self {
+        Self { seed: seed.clone(), allowed: watch::Sender::default(), seen: watch::Sender::default() }
+    }
+
+    pub async fn known(&self) {
+        let _sender_lives_in_self = self.allowed.subscribe().wait_for(Option::is_some).await.map(drop);
+    }
+
+    pub fn allowed(&self) -> bool {
+        *self.allowed.borrow() == Some(true)
+    }
+
+    /// The config's own Deployment, as last seen.
+    pub fn of(&self, config: &CloudControllerConfig) -> Option<Seen> {
+        self.seen.borrow().get(&place_for(config)).filter(|seen| seen.belongs_to(config)).cloned()
+    }
+
+    /// Returns once the config has a Deployment, as when a replica that was behind has made one.
+    pub async fn appeared(&self, config: &CloudControllerConfig) {
+        let place = place_for(config);
+        let runs =
+            |all: &BTreeMap<Place, Seen>| all.get(&place).is_some_and(|it| it.belongs_to(config) && !it.deleting);
+        let _sender_lives_in_self = self.seen.subscribe().wait_for(runs).await.map(drop);
+    }
+
+    /// Follows the Deployments for as long as the rights last, and notices when they come or go. Never returns.
+    pub async fn follow(&self, operator: &Operator) {
+        loop {
+            let awaited = || operator.versions.policies().planned.iter().any(|policy| policy.names_an_image());
+            if self.has_rights().await {
+                let in_doubt = || operator.health.is_failing(PART);
+                tokio::select! {
+                    () = self.watch(operator) => {}
+                    () = async { loop { pause(in_doubt).await; if !self.has_rights().await { break } } } => {}
+                }
+            }
+            operator.health.working(PART);
+            self.seen.send_replace(BTreeMap::new());
+            self.set_allowed(operator, false);
+            pause(awaited).await;
+        }
+    }
+
+    fn set_allowed(&self, operator: &Operator, allowed: bool) {
+        operator.replicas.set_runs_images(allowed);
+        if self.allowed.send_replace(Some(allowed)) != Some(allowed) {
+            tracing::info!(allowed, "checked the rights on Deployments, which image versions need");
+        }
+    }
+
+    /// Asks until the seed answers.
+    async fn has_rights(&self) -> bool {
+        let reviews = Api::<SelfSubjectAccessReview>::all(self.seed.client.clone());
+        for verb in VERBS {
+            let attributes = ResourceAttributes {
+                verb: Some(verb.to_owned()),
+                group: Some("apps".to_owned()),
+                resource: Some("deployments".to_owned()),
+                ..ResourceAttributes::default()
+            };
+            let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+            let review = SelfSubjectAccessReview { spec, ..Default::default() };
+            loop {
+                match self.seed.request(reviews.create(&PostParams::default(), &review)).await {
+                    Ok(answer) if answer.status.as_ref().is_some_and(|status| status.allowed) => break,
+                    Ok(_) | Err(ApiError { fault: Fault::Forbidden, .. }) => return false,
+                    Err(_) => sleep(SOON).await,
+                }
+            }
+        }
+        true
+    }
+
+    async fn watch(&self, operator: &Operator) {
+        let api = Api::<DynamicObject>::all_with(self.seed.client.clone(), &resource());
+        let mut unlisted = BTreeMap::new();
+        crate::seed::watch(api, deployment::LABEL, PART, &operator.health, |event| match event {
+            Event::Init => unlisted = self.seen.borrow().clone(),
+            Event::InitDone => {
+                std::mem::take(&mut unlisted).iter().for_each(|(place, seen)| self.forget(place, &seen.uid));
+                self.set_allowed(operator, true);
+            }
+            Event::Delete(gone) => self.forget(&place_of(&gone), &gone.uid().unwrap_or_default()),
+            Event::InitApply(found) | Event::Apply(found) => {
+                unlisted.remove(&place_of(&found));
+                self.remember(&found);
+            }
+        })
+        .await;
+    }
+
+    /// Takes in the watch and the answers to our own writes alike, whichever is newer.
+    fn remember(&self, deployment: &DynamicObject) -> Seen {
+        let (place, new) = (place_of(deployment), Seen::of(deployment));
+        self.seen.send_if_modified(|all| {
+            let newer = all.get(&place).is_none_or(|old| old.resource_version < new.resource_version);
+            if newer {
+                all.insert(place, new.clone());
+            }
+            newer
+        });
+        new
+    }
+
+    fn forget(&self, place: &Place, uid: &str) {
+        self.seen.send_if_modified(|all| all.get(place).is_some_and(|it| it.uid == uid) && all.remove(place).is_some());
+    }
+
+    fn api(&self, namespace: &str) -> Api<DynamicObject> {
+        Api::namespaced_with(self.seed.client.clone(), namespace, &resource())
+    }
+
+    /// Creates or updates the config's Deployment. Writing what is already there changes nothing.
+    pub async fn apply(&self, config: &CloudControllerConfig, wanted: &DynamicObject) -> Result<Seen, Problem> {
+        Ok(self.remember(&self.write(config, wanted, false).await?))
+    }
+
+    /// Whether [`Self::apply`] would succeed.
+    pub async fn rehearse(&self, config: &CloudControllerConfig, wanted: &DynamicObject) -> Result<(), Problem> {
+        self.write(config, wanted, true).await.map(drop)
+    }
+
+    async fn write(
+        &self,
+        config: &CloudControllerConfig,
+        wanted: &DynamicObject,
+        dry_run: bool,
+    ) -> Result<DynamicObject, Problem> {
+        if !self.allowed() {
+            return Err(Problem::new(Reason::NoDeploymentRights, NO_DEPLOYMENT_RIGHTS));
+        }
+        let place @ (namespace, name) = &place_for(config);
+        let (api, params) = (self.api(namespace), PostParams { dry_run, field_manager: Some("cloudseed".to_owned()) });
+        let mut attempts = 0;
+        loop {
+            let existing = self.seed.request(api.get_opt(name)).await.map_err(|error| failed("read", place, &error))?;
+            let written = match existing {
+                None => self.seed.request(api.create(&params, wanted)).await,
+                Some(ours) if Seen::of(&ours).belongs_to(config) => {
+                    self.seed.request(api.replace(name, &params, &deployment::updated(ours, wanted))).await
+                }
+                Some(_) => {
+                    let message = format!(
+                        "Deployment {namespace}/{name} does not belong to this config, and is left alone; remove it, \
+                         or give the config another name"
+                    );
+                    return Err(Problem::new(Reason::ForeignDeployment, message));
+                }
+            };
+            attempts += 1;
+            match written {
+                Err(error) if error.fault == Fault::Conflict && attempts < WRITE_ATTEMPTS => {}
+                written => return written.map_err(|error| failed("write", place, &error)),
+            }
+        }
+    }
+
+    /// Deletes the config's Deployment, if it has one. The seed is only asked if there is a sign of one.
+    pub async fn remove(&self, config: &CloudControllerConfig) -> Result<(), Problem> {
+        let known = self.of(config);
+        let ran_one = config.status.as_ref().and_then(|status| status.version.as_ref()).is_some_and(|it| it.is_image());
+        if !self.allowed() || (known.is_none() && !ran_one) {
+            return Ok(());
+        }
+        let place @ (namespace, name) = &place_for(config);
+        let api = self.api(namespace);
+        let existing = self.seed.request(api.get_opt(name)).await.map_err(|error| failed("read", place, &error))?;
+        let ours = existing.as_ref().map(Seen::of).filter(|seen| seen.belongs_to(config) && !seen.deleting);
+        if let Some(ours) = &ours {
+            let preconditions = Some(Preconditions { uid: Some(ours.uid.clone()), resource_version: None });
+            let params = DeleteParams { preconditions, ..DeleteParams::background() };
+            match self.seed.request(api.delete(name, &params)).await {
+                Err(error) if error.fault != Fault::NotFound => return Err(failed("delete", place, &error)),
+                _ => tracing::info!(deployment = name, "removed the image's Deployment"),
+            }
+        }
+        known.iter().chain(&ours).for_each(|seen| self.forget(place, &seen.uid));
+        Ok(())
+    }
+}
+
+async fn pause(urgent: impl Fn() -> bool) {
+    let end = Instant::now() + SELDOM;
+    loop {
+        sleep(SOON).await;
+        if urgent() || Instant::now() >= end {
+            return;
+        }
+    }
+}
+
+fn failed(verb: &str, (namespace, name): &Place, error: &ApiError) -> Problem {
+    let refused = matches!(error.fault, Fault::Forbidden | Fault::Rejected);
+    let reason = if refused { Reason::DeploymentRefused } else { Reason::SeedUnavailable };
+    Problem::new(reason, format!("cannot {verb} Deployment {namespace}/{name}: {error}"))
+}

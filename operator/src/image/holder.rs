@@ -1,0 +1,72 @@
+//! Who holds the user cluster's Lease while an image is meant to, and what that makes of Ready. Pure.
+
+use std::time::{Duration, Instant};
+
+use cloudseed_cluster::lease::DURATION;
+use cloudseed_core::text::clip;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+
+use super::deployment::Health;
+use crate::problem::{Problem, Reason};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Nobody,
+    /// It names one, but has not been seen to be renewed. A stock CCM that dies leaves its name behind.
+    Undecided,
+    Live(String),
+}
+
+/// The Lease over time, by our own clock.
+#[derive(Default)]
+pub struct Sightings {
+    last: Option<(LeaseSpec, Instant)>,
+    changed: bool,
+}
+
+impl Sightings {
+    pub fn see(&mut self, spec: LeaseSpec, now: Instant) -> Holder {
+        self.changed |= self.last.take_if(|(old, _)| *old != spec).is_some();
+        let (spec, since) = self.last.get_or_insert((spec, now));
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
+        match spec.holder_identity.as_deref().unwrap_or_default() {
+            "" => Holder::Nobody,
+            _ if now.duration_since(*since) >= seconds.map_or(DURATION, Duration::from_secs) => Holder::Nobody,
+            holder if self.changed => Holder::Live(clip(holder, 200)),
+            _ => Holder::Undecided,
+        }
+    }
+}
+
+/// A stock CCM names itself after its host, which is its pod.
+pub fn is_pod_of(deployment: &str, holder: &str) -> bool {
+    holder.strip_prefix(deployment).is_some_and(|rest| rest.starts_with('-'))
+}
+
+/// None while it is too early to say.
+pub fn readiness(deployment: &str, health: &Health, holder: &Holder) -> Option<Result<(), Problem>> {
+    let (reason, message) = match (health, holder) {
+        (Health::Failing(why), _) => (
+            Reason::ImageFailing,
+            format!("Deployment {deployment} gets no available pod ({why}); read the pod's events and log"),
+        ),
+        (Health::Unavailable, _) => (
+            Reason::ImageUnavailable,
+            format!("Deployment {deployment} has no available pod; if that lasts, read the pod's events and log"),
+        ),
+        (Health::Available, Holder::Undecided) => return None,
+        (Health::Available, Holder::Live(holder)) if is_pod_of(deployment, holder) => return Some(Ok(())),
+        (Health::Available, Holder::Live(holder)) => (
+            Reason::LeaseHeldByAnother,
+            format!(
+                "Lease kube-system/cloud-controller-manager is held by {holder}, not by the pod of Deployment \
+                 {deployment}; stop that controller"
+            ),
+        ),
+        (Health::Available, Holder::Nobody) => (
+            Reason::ImageUnavailable,
+            format!("the pod of Deployment {deployment} does not hold the Lease; if that lasts, read its log"),
+        ),
+    };
+    Some(Err(Problem::new(reason, message)))
+}

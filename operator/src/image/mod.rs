@@ -1,0 +1,23 @@
+//! Running a stock CCM image for a cluster, in place of cloudseed's own logic.
+//!
+//! [`launch`] and [`deployment`] say what to run, from the Secrets that [`inputs`] has checked. [`deployments`] writes
+//! it to the seed, and [`holder`] tells whether it is at work.
+
+mod deployment;
+mod deployments;
+mod holder;
+mod inputs;
+mod launch;
+#[cfg(test)]
+mod tests;
+
+pub use deployment::{Health, name as deployment_name, sources_digest};
+pub use deployments::Deployments;
+pub use holder::{Sightings, is_pod_of, readiness};
+pub use inputs::{stock_provider, wanted};
+pub use launch::keeps_nodes;
+
+/// What the status and the commands say in place of a plan.
+pub const NO_PLAN: &str = "an image has no plan";
+/// Fences the Node work that stays with cloudseed while an image holds the usual Lease.
+pub const NODES_LEASE: &str = "cloudseed-nodes";

@@ -1,0 +1,98 @@
+//! A supervisor's part in running an image: its Deployment comes before the Lease goes, and goes before we write.
+
+use std::time::Instant;
+
+use cloudseed_cluster::lease::{LeaseApi, RETRY_PERIOD};
+use cloudseed_crds::{CloudControllerConfig, Mode, Version};
+use kube::api::DynamicObject;
+use tokio::time::sleep;
+
+use super::leases::{CONTROLLER_LEASE, Leases};
+use crate::{
+    image::{self, Health, Sightings},
+    operator::Operator,
+    problem::{Problem, Reason},
+    seed::Secrets,
+    session::{Connection, Session},
+};
+
+/// An image whose Deployment exists.
+pub struct Hosted {
+    wanted: DynamicObject,
+    /// The Deployment's UID and generation as we left it. Anything else is somebody's edit.
+    written: (String, i64),
+    /// Those that the image needs.
+    leases: Leases,
+    /// Until then a write of ours may still land, so a Lease of ours is left to expire.
+    unanswered_until: Instant,
+}
+
+/// Makes the config's Deployment what its version and mode call for, which may be none.
+pub async fn arrange(
+    operator: &Operator,
+    config: &CloudControllerConfig,
+    version: &Version,
+    connection: &Connection,
+    secrets: &mut Secrets,
+    unanswered_until: Instant,
+) -> Result<Option<Hosted>, Problem> {
+    if !version.is_image() || config.spec.mode != Mode::Active {
+        return operator.deployments.remove(config).await.map(|()| None);
+    }
+    let wanted = image::wanted(config, &connection.controllers, version, secrets).await?;
+    let seen = operator.deployments.apply(config, &wanted).await?;
+    let leases = Leases::new(connection, &operator.replicas.me, config);
+    Ok(Some(Hosted { wanted, written: (seen.uid, seen.generation), leases, unanswered_until }))
+}
+
+/// Removes the Deployment of a cluster that has no session, unless its pod can safely go on. It can through an outage,
+/// but not with Secrets that are refused or no longer watched. Returns the problem to report.
+pub async fn withdraw(operator: &Operator, config: &CloudControllerConfig, problem: Problem) -> Problem {
+    use Reason::{InvalidCloudConfig, InvalidKubeconfig, InvalidSpec, SecretNotFound};
+    let Some(seen) = operator.deployments.of(config).filter(|seen| !seen.deleting) else { return problem };
+    let unchecked = matches!(problem.reason, InvalidKubeconfig | InvalidCloudConfig | InvalidSpec | SecretNotFound)
+        || seen.sources_digest != image::sources_digest(config);
+    if unchecked || config.spec.mode != Mode::Active {
+        return operator.deployments.remove(config).await.err().unwrap_or(problem);
+    }
+    problem
+}
+
+impl Hosted {
+    /// Keeps the Deployment as it should be, leaves the Lease to its pod, and tells the session how they stand.
+    pub async fn keep(&mut self, operator: &Operator, config: &CloudControllerConfig, session: &Session) -> Problem {
+        let (name, mut sightings) = (image::deployment_name(config), Sightings::default());
+        loop {
+            let health = match Box::pin(self.health(operator, config)).await {
+                Ok(health) => health,
+                Err(problem) => return problem,
+            };
+            let lease = match Box::pin(session.connection.api.read(CONTROLLER_LEASE)).await {
+                Ok(lease) => lease.and_then(|lease| lease.spec).unwrap_or_default(),
+                Err(error) => return error.into(),
+            };
+            // It is ours after a move from a logic version, or when the replica of that version has passed it here.
+            if lease.holder_identity.as_deref().is_some_and(|holder| self.leases.is_identity(holder)) {
+                if Instant::now() >= self.unanswered_until {
+                    Box::pin(self.leases.pass_on(None)).await;
+                    tracing::info!(deployment = name, "left the Lease to the image");
+                }
+                sightings = Sightings::default();
+            }
+            if let Some(readiness) = image::readiness(&name, &health, &sightings.see(lease, Instant::now())) {
+                session.image_stands(readiness);
+            }
+            sleep(RETRY_PERIOD).await;
+        }
+    }
+
+    async fn health(&mut self, operator: &Operator, config: &CloudControllerConfig) -> Result<Health, Problem> {
+        let untouched = operator.deployments.of(config).filter(|it| (it.uid.clone(), it.generation) == self.written);
+        let seen = match untouched {
+            Some(seen) => seen,
+            None => operator.deployments.apply(config, &self.wanted).await?,
+        };
+        self.written = (seen.uid, seen.generation);
+        Ok(seen.health)
+    }
+}
