@@ -14,6 +14,7 @@ use cloudseed_crds::CloudControllerConfig;
 use kube::ResourceExt;
 use tokio::time::{sleep_until, timeout_at};
 
+use super::cadence::Cadence;
 use crate::{
     image,
     problem::{Problem, Reason},
@@ -96,9 +97,9 @@ impl Leases {
         let fence = Fence::open_until(until);
         session.open(fence.clone());
         tracing::info!("holding the Lease");
-        let mut last_error = None;
+        let (cadence, mut last_error) = (Cadence::join(), None);
         loop {
-            sleep_until(until.min(Instant::now() + RETRY_PERIOD).into()).await;
+            sleep_until(until.min(cadence.next()).into()).await;
             let step =
                 if fence.is_open() { timeout_at(until.into(), Box::pin(self.step(false))).await.ok() } else { None };
             match step {

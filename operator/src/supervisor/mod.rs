@@ -1,5 +1,6 @@
 //! One task per cluster. It runs one session after another, and nothing that goes wrong in it reaches other clusters.
 
+mod cadence;
 mod image;
 mod leases;
 mod reporter;
