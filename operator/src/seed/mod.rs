@@ -3,6 +3,7 @@
 mod identity;
 mod leases;
 mod newer;
+mod pace;
 mod secrets;
 mod watch;
 
@@ -33,6 +34,7 @@ const PAGE_SIZE: u32 = 100;
 pub struct Seed {
     pub client: kube::Client,
     turns: Arc<Semaphore>,
+    pace: Arc<pace::Pace>,
 }
 
 impl Seed {
@@ -46,12 +48,13 @@ impl Seed {
         // Its own retries would hold one request for minutes.
         config.default_retry = false;
         let client = kube::Client::try_from(config).context("cannot use the seed's kubeconfig")?;
-        Ok(Self { client, turns: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)) })
+        Ok(Self { client, turns: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), pace: Arc::default() })
     }
 
     /// Runs one request in its turn, under a deadline.
     pub async fn request<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         let _turn = self.turns.acquire().await;
+        self.pace.wait().await;
         timed(TIMEOUT, request).await
     }
 
