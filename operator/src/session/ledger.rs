@@ -48,6 +48,10 @@ impl Ledger {
         self.unplanned.is_empty()
     }
 
+    pub fn unplanned_by(&self, author: Author) -> usize {
+        self.unplanned.iter().filter(|(_, expected)| *expected == author).count()
+    }
+
     pub fn get(&self, uid: &str, author: Author) -> Option<&Report> {
         self.reports.get(&(uid.to_owned(), author))
     }

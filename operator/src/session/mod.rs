@@ -321,7 +321,10 @@ impl Session {
         tokio::join!(
             self.node_queue.run(nodes::CONCURRENCY, |uid, pass| nodes::pass(self, uid, pass)),
             self.lifecycle_queue.run(lifecycle::CONCURRENCY, |uid, pass| lifecycle::pass(self, uid, pass)),
-            self.service_queue.run(services::CONCURRENCY, |group, pass| services::pass(self, group, pass)),
+            async {
+                self.first_nodes().await;
+                self.service_queue.run(services::CONCURRENCY, |group, pass| services::pass(self, group, pass)).await;
+            },
             self.route_queue.run(1, |_, pass| routes::pass(self, pass)),
             self.orphan_queue.run(1, |_, pass| orphans::pass(self, pass)),
             self.follow_pools(),

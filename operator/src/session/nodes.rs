@@ -29,6 +29,9 @@ const JOIN_TOLERANCE: Duration = Duration::from_secs(10);
 const WRITES_PER_PASS: usize = 8;
 /// An initialised Node's addresses are put right this many times per resync interval, and no more.
 const REWRITES: u32 = 3;
+/// Services wait for the first sweep of Nodes only while it finishes one at least this often.
+const SWEEP_STALL: Duration = Duration::from_secs(10);
+const SWEEP_POLL: Duration = Duration::from_millis(50);
 
 /// How often each Node's addresses were rewritten, and since when.
 #[derive(Default)]
@@ -50,6 +53,25 @@ impl Memory {
 }
 
 impl Session {
+    /// Waits for the Nodes, if a session finds both Nodes and Services to set up. A balancer is then made with all its
+    /// members in one write, where each latecomer would cost another.
+    pub(super) async fn first_nodes(&self) {
+        let both_wait = {
+            let state = self.state();
+            state.nodes.values().any(|node| node.uninitialized())
+                && state.demands.all().any(|(_, claim)| claim.service.ingress.is_empty())
+        };
+        let (mut fewest, mut since) = (usize::MAX, Instant::now());
+        while both_wait && self.fence().is_some() && since.elapsed() < SWEEP_STALL {
+            match self.state().ledger.unplanned_by(Author::Nodes) {
+                0 => return,
+                left if left < fewest => (fewest, since) = (left, Instant::now()),
+                _ => {}
+            }
+            tokio::time::sleep(SWEEP_POLL).await;
+        }
+    }
+
     /// None if the Node is gone or malformed, and so has nothing to plan.
     pub(super) fn plannable_node(&self, uid: &str, author: Author) -> Option<Entry<Node>> {
         let state = &mut *self.state();
