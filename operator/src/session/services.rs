@@ -176,7 +176,8 @@ impl<'a> GroupPass<'a> {
         let nodes =
             state.node_set.get_or_insert_with(|| Arc::new(NodeSet::new(state.nodes.values().cloned(), session.logic)));
         let (cluster, live_services) = (session.connection.identity.clone(), state.demands.live());
-        BalancerInput { cluster, logic: session.logic, demands, nodes: nodes.clone(), live_services }
+        let explains = matches!(session.purpose, Purpose::Survey(_));
+        BalancerInput { cluster, logic: session.logic, demands, nodes: nodes.clone(), live_services, explains }
     }
 
     fn guards(&self, claims: &[Claim]) -> Proposals {

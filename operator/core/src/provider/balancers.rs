@@ -72,6 +72,8 @@ pub struct BalancerInput {
     pub nodes: Arc<NodeSet>,
     /// The UIDs of all of this cluster's Services that have or want a balancer.
     pub live_services: Arc<BTreeSet<String>>,
+    /// Whether somebody will read about each Node. If not, [`Pool::left_out`] need only explain an empty pool.
+    pub explains: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -219,6 +219,7 @@ impl Fixture {
             demands: self.demands.iter().map(demand).collect(),
             nodes: Arc::new(NodeSet::new(self.nodes.iter().cloned().map(Arc::new), self.logic)),
             live_services: Arc::new(self.demands.iter().map(|(service, _)| service.uid.clone()).collect()),
+            explains: true,
         }
     }
 

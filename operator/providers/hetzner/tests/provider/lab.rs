@@ -170,6 +170,7 @@ impl Lab {
             demands: vec![Demand { service: Arc::new(service.clone()), wanted, endpoints: Vec::new() }],
             nodes: Arc::new(NodeSet::new(self.nodes.iter().cloned().map(Arc::new), &V4)),
             live_services: Arc::new(self.live_services.iter().chain([&service.uid]).cloned().collect()),
+            explains: true,
         }
     }
 

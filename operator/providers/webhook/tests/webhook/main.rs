@@ -72,6 +72,7 @@ fn input_of(service: &Service, nodes: impl IntoIterator<Item = Node>) -> Balance
         demands: vec![Demand { service: Arc::new(service.clone()), wanted: true, endpoints: Vec::new() }],
         nodes: Arc::new(NodeSet::new(nodes.into_iter().map(Arc::new), &V4)),
         live_services: Arc::new([service.uid.clone()].into()),
+        explains: true,
     }
 }
 

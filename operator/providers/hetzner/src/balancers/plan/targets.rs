@@ -66,6 +66,8 @@ struct Wanted<'a> {
     /// A dedicated server's other IPs, each with the target that takes over from it.
     successors: BTreeMap<Target, Target>,
     left_out: Vec<(String, String)>,
+    /// They can be thousands for each Service, so they are only put into words for a reader.
+    unselected: Vec<&'a Node>,
     /// Node names by finding reason and by what completes "Node ...".
     troubled: BTreeMap<(&'static str, String), Vec<&'a str>>,
 }
@@ -197,9 +199,7 @@ impl<'a> Draft<'a> {
         let members = nodes.members.iter().map(|node| (&**node, false));
         for (node, draining) in members.chain(nodes.draining.iter().map(|node| (&**node, true))) {
             if self.settings.node_selector.as_ref().is_some_and(|selector| !selector.matches(&node.labels)) {
-                wanted
-                    .left_out
-                    .push((node.name.clone(), format!("does not match the annotation {PREFIX}node-selector")));
+                wanted.unselected.push(node);
                 continue;
             }
             match ProviderId::of(node) {
@@ -254,7 +254,11 @@ impl<'a> Draft<'a> {
         wanted.members.push((Target::Ip(ip), node));
     }
 
-    fn conclude(&mut self, wanted: Wanted<'_>, members: usize) {
+    fn conclude(&mut self, mut wanted: Wanted<'_>, members: usize) {
+        if self.input.explains || members == 0 {
+            let why = format!("does not match the annotation {PREFIX}node-selector");
+            wanted.left_out.extend(wanted.unselected.iter().map(|node| (node.name.clone(), why.clone())));
+        }
         for ((reason, why), nodes) in wanted.troubled {
             self.report(reason, format!("Node {} {why}", some_of(nodes, 4)));
         }
