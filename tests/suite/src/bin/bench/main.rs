@@ -1,6 +1,7 @@
 //! Measures the real operator, alone and beside a stock Hetzner CCM. Run it with `hack/bench`.
 
 mod arrivals;
+mod chart;
 mod contender;
 mod crowd;
 mod estate;
@@ -42,6 +43,9 @@ pub struct Options {
     /// Also write the results here, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Also draw the comparisons with the stock CCM here, as SVG
+    #[arg(long, value_name = "FILE", requires = "stock")]
+    chart: Option<PathBuf>,
 }
 
 fn scenario_names() -> PossibleValuesParser {
@@ -78,9 +82,10 @@ async fn main() -> anyhow::Result<ExitCode> {
         let outcome = AssertUnwindSafe((scenario.run)(&options, &mut sheet)).catch_unwind().await;
         eprintln!("    took {:.0?}", started.elapsed());
         report.add(sheet, outcome.is_ok());
-        if let Some(file) = &options.json {
-            std::fs::write(file, format!("{:#}\n", report.json()))
-                .with_context(|| format!("write {}", file.display()))?;
+        for (file, text) in [(&options.json, format!("{:#}\n", report.json())), (&options.chart, report.chart())] {
+            if let Some(file) = file {
+                std::fs::write(file, text).with_context(|| format!("write {}", file.display()))?;
+            }
         }
     }
     print!("{report}");

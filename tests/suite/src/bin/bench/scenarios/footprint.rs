@@ -1,36 +1,30 @@
 use sandbox::Process;
-use suite::{UserCluster, World};
+use suite::{Replica, UserCluster, World};
 use tokio::time::sleep;
 
-use crate::measure::{load, memory};
+use crate::measure::{each, load, memory};
 use crate::report::{Figure, Sheet};
 use crate::site::{self, NODES, SERVICES, Site};
 use crate::{Options, stock};
 
 pub async fn run(options: &Options, sheet: &mut Sheet) {
-    let world = site::world().await;
-    let operator = site::operator(&world, options, "cloudseed-0").await;
-    let mut sites = vec![served(&world, 0).await];
-
+    let clusters = options.api_servers();
     // One more cluster costs stock a whole process.
-    let theirs = async {
-        let binary = options.stock.as_ref()?;
-        let site = Site::new("stock", world.hetzner.project()).await;
-        let stock = stock::start(binary, &world.hetzner, &site, None);
+    let stock = async {
+        let (binary, hetzner) = (options.stock.as_ref()?, hetzner_simulator::Simulator::start().await);
+        site::pace(&hetzner);
+        let site = Site::new("stock", hetzner.project()).await;
+        let stock = stock::start(binary, &hetzner, &site, None);
         site.populate(NODES, SERVICES).await;
         site.rest().await;
-        Some(idle(options, &stock).await)
+        Some((stock, site, hetzner))
     };
-    let (theirs, (one_memory, one_load)) = tokio::join!(theirs, idle(options, &operator));
+    let (stock, one, all) = tokio::join!(stock, Served::new(options, 1), Served::new(options, clusters));
 
-    let clusters = options.api_servers();
-    for number in 1..clusters {
-        sites.push(served(&world, number).await);
-    }
-    let (all_memory, all_load) = idle(options, &operator).await;
-    for site in &sites {
-        site.cluster.wait_holder(&operator.name).await;
-    }
+    // All three rest through the same minutes, so whatever else the machine does meets them alike.
+    let theirs = async { Some(idle(options, &stock.as_ref()?.0).await) };
+    let (theirs, (one_memory, one_load), (all_memory, all_load)) =
+        tokio::join!(theirs, one.idle(options), all.idle(options));
 
     let further_memory = all_memory.minus(one_memory).per(clusters - 1);
     let further_load = all_load.minus(one_load).per(clusters - 1);
@@ -48,12 +42,35 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
     sheet.note(format!("The step from 1 to {clusters} clusters, each with its own API server, project and Lease."));
 }
 
-async fn served(world: &World, number: usize) -> Site {
-    let site = Site::new(&format!("c{number}"), world.hetzner.project()).await;
-    let config = site.activate(world).await;
-    site.populate(NODES, SERVICES).await;
-    config.wait_settled().await;
-    site
+/// A replica with a seed of its own, and typical clusters that it has set up.
+struct Served {
+    operator: Replica,
+    _world: World,
+    sites: Vec<Site>,
+}
+
+impl Served {
+    async fn new(options: &Options, clusters: usize) -> Self {
+        let world = site::world().await;
+        let operator = site::operator(&world, options, "cloudseed-0").await;
+        let mut sites = Vec::new();
+        for number in 0..clusters {
+            sites.push(Site::new(&format!("c{number}"), world.hetzner.project()).await);
+        }
+        each(&sites, async |site| {
+            let config = site.activate(&world).await;
+            site.populate(NODES, SERVICES).await;
+            config.wait_settled().await;
+        })
+        .await;
+        Self { operator, _world: world, sites }
+    }
+
+    async fn idle(&self, options: &Options) -> (Figure, Figure) {
+        let figures = idle(options, &self.operator).await;
+        each(&self.sites, |site| site.cluster.wait_holder(&self.operator.name)).await;
+        figures
+    }
 }
 
 /// The memory after one resync interval of rest, and the CPU during it.
