@@ -280,6 +280,7 @@ impl Fixture {
             demands,
             nodes: Arc::new(NodeSet::new(self.nodes.iter().cloned().map(Arc::new), &logic::V4)),
             live_services: Arc::new(self.demands.iter().map(|(service, _)| service.uid.clone()).collect()),
+            explains: true,
         };
         (input, proposals)
     }
