@@ -119,8 +119,12 @@ fn keep(
     }
     let new = Diff { object: &object, proposals }.admitted(balancer, wanted);
     // Backends go first and alone, so that settings which the server refuses do not hold them up.
-    let only_backends = Spec { backends: new.backends.clone(), ..old.clone() };
-    let apart = only_backends != *old && only_backends != new && old.ip_families == new.ip_families;
+    let served = |spec: &Spec, backend: &Backend| spec.ip_families.contains(&IpFamily::of(backend.ip));
+    let of_kept_families = new.backends.iter().filter(|backend| served(old, backend));
+    let of_dropped_families = old.backends.iter().filter(|backend| !served(&new, backend));
+    let backends = Arc::new(of_kept_families.chain(of_dropped_families).cloned().collect());
+    let only_backends = Spec { backends, ..old.clone() };
+    let apart = only_backends != *old && only_backends != new;
     let specs = apart.then_some(only_backends).into_iter().chain((new != *old).then_some(new));
     specs.map(|spec| Step::Ensure(Box::new(spec))).collect()
 }

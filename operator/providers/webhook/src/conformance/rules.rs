@@ -1,4 +1,4 @@
-//! One check for each promise of the contract. Each starts with no balancer, and needs two at most.
+//! The checks of the contract's promises. Each starts with no balancer, and needs two at most.
 
 use std::{net::IpAddr, sync::Arc};
 

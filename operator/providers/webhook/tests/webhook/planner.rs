@@ -75,6 +75,16 @@ fn a_node_that_cannot_be_judged_neither_joins_nor_leaves() {
     assert_eq!(apply(&input_of(&web, nodes), Some(&before), Guard::default()).1, Some(before));
 }
 
+#[test]
+fn backends_go_ahead_of_a_change_of_family_that_may_be_refused() {
+    let web = service("web");
+    let before = built(&input(&web, &[1]));
+    let dual_stack = input(&Service { ip_families: vec![IpFamily::IPv4, IpFamily::IPv6], ..web.clone() }, &[2]);
+    let settings = Settings { tenant: "tenant".into(), preferred_address: AddressKind::InternalIP };
+    let (_, steps) = plan(&settings, &dual_stack, &dual_stack.demands[0], Some(&before), &mut Proposals::default());
+    assert_eq!(steps, [built(&input(&web, &[2])), built(&dual_stack)].map(|after| Step::Ensure(Box::new(after.spec))));
+}
+
 fn any_input() -> impl Strategy<Value = BalancerInput> {
     let numbers = || prop::collection::btree_set(1..5_u8, 0..4);
     (numbers(), numbers(), numbers(), numbers(), any::<[bool; 4]>()).prop_map(|(nodes, ports, ranges, names, flags)| {
