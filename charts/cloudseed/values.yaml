@@ -74,7 +74,7 @@ log:
   # json or text
   format: json
 
-# Where /metrics, /healthz and /readyz are served. Use the address "[::]" on an IPv6 seed.
+# Where /metrics, /healthz and /readyz are served. The address is 0.0.0.0, or "[::]" on an IPv6 seed.
 http:
   address: 0.0.0.0
   port: 8080
@@ -122,6 +122,9 @@ networkPolicy:
         - {port: 53, protocol: TCP}
         - {port: 443, protocol: TCP}
         - {port: 6443, protocol: TCP}
+        - {port: 8443, protocol: TCP}
+        # KKP's API servers listen on their node port, unless they are exposed by tunneling.
+        - {port: 30000, endPort: 32767, protocol: TCP}
 
 # These two need the Prometheus Operator's CRDs.
 serviceMonitor:

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use cloudseed_cluster::{ApiError, Fault};
 use parking_lot::Mutex;
 
 /// What keeps this replica from being ready. No user cluster has a say in it.
@@ -23,6 +24,18 @@ impl Health {
 
     pub fn is_failing(&self, part: &'static str) -> bool {
         self.0.lock().contains_key(part)
+    }
+
+    /// Takes note of the answer to a request that needs a right which no watch needs.
+    pub fn tried<T>(&self, part: &'static str, answer: &Result<T, ApiError>) {
+        match answer {
+            Ok(_) => self.working(part),
+            // An admission policy also answers 403, but about one object.
+            Err(error) if error.fault == Fault::Forbidden && error.message.contains(" resource \"") => {
+                self.failing(part, error.message.clone());
+            }
+            Err(_) => {}
+        }
     }
 
     /// One line for each part that is not working.

@@ -110,7 +110,11 @@ impl From<CloudError> for Problem {
             ErrorClass::Refused => Reason::InvalidCloudConfig,
             _ => Reason::CloudUnavailable,
         };
-        let remedy = if error.class == ErrorClass::Unauthorized { "; put valid credentials in the Secret" } else { "" };
+        let remedy = if error.class == ErrorClass::Unauthorized {
+            "; put valid credentials in the Secret or, for a webhook, in the operator's token file"
+        } else {
+            ""
+        };
         Self::new(reason, error.message + remedy)
     }
 }

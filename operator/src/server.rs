@@ -24,7 +24,11 @@ pub async fn serve(listener: TcpListener, operator: Arc<Operator>) -> std::io::R
 
 async fn metrics(State(operator): State<Arc<Operator>>) -> impl IntoResponse {
     let content_type = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    let page = operator.metrics.encode(&operator.replicas.me, operator.replicas.is_leader());
+    let page = operator.metrics.encode(
+        &operator.replicas.me,
+        operator.replicas.is_leader(),
+        operator.health.troubles().is_empty(),
+    );
     page.map(|text| (content_type, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 

@@ -61,6 +61,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'cloudseed_cluster_findings{cluster_namespace="ns",cluster_name="prod",reason="UnAvailableLoadBalancer"}', values: 1+0x60}
+      - {series: 'cloudseed_cluster_info{cluster_namespace="ns",cluster_name="prod",mode="Active"}', values: 1+0x60}
     alert_rule_test:
       - alertname: CloudseedEmptyPool
         eval_time: 45m
@@ -73,6 +74,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'cloudseed_cluster_findings{cluster_namespace="ns",cluster_name="prod",reason="InvalidAnnotation"}', values: 1+0x60}
+      - {series: 'cloudseed_cluster_info{cluster_namespace="ns",cluster_name="prod",mode="Active"}', values: 1+0x60}
+      - {series: 'cloudseed_cluster_findings{cluster_namespace="ns",cluster_name="new",reason="UnAvailableLoadBalancer"}', values: 1+0x60}
+      - {series: 'cloudseed_cluster_info{cluster_namespace="ns",cluster_name="new",mode="Shadow"}', values: 1+0x60}
     alert_rule_test: [{alertname: CloudseedEmptyPool, eval_time: 45m}]
 
   - name: CloudseedClusterWithoutOwner fires
@@ -170,7 +174,7 @@ tests:
   - name: CloudseedBudgetLow fires
     interval: 1m
     input_series:
-      - {series: 'cloudseed_cluster_cloud_budget_remaining_ratio{cluster_namespace="ns",cluster_name="prod"}', values: 0.1+0x60}
+      - {series: 'cloudseed_cluster_cloud_budget_remaining_ratio{cluster_namespace="ns",cluster_name="prod"}', values: 0.3+0x60}
     alert_rule_test:
       - alertname: CloudseedBudgetLow
         eval_time: 45m
@@ -208,25 +212,37 @@ tests:
   - name: CloudseedDown fires
     interval: 1m
     input_series:
-      - {series: 'up{job="other"}', values: 1+0x60}
+      - {series: 'cloudseed_replica_ready{replica="a"}', values: 0+0x60}
     alert_rule_test:
       - alertname: CloudseedDown
         eval_time: 45m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No replica of cloudseed is being scraped.
+              summary: No replica of cloudseed is ready and being scraped.
               runbook_url: docs/runbook.md#cloudseeddown
   - name: CloudseedDown stays quiet
     interval: 1m
     input_series:
-      - {series: 'cloudseed_replica_info{replica="a"}', values: 1+0x60}
+      - {series: 'cloudseed_replica_ready{replica="a"}', values: 1+0x60}
     alert_rule_test: [{alertname: CloudseedDown, eval_time: 45m}]
 
   - name: CloudseedRolloutStalled fires
     interval: 1m
     input_series:
       - {series: 'cloudseed_rollout_stalled{policy="azure",kubernetes="1.28"}', values: 1+0x60}
+    alert_rule_test:
+      - alertname: CloudseedRolloutStalled
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {policy: azure, kubernetes: "1.28", severity: warning}
+            exp_annotations:
+              summary: The rollout for 1.28 under policy azure cannot go on by itself.
+              runbook_url: docs/runbook.md#cloudseedrolloutstalled
+  - name: CloudseedRolloutStalled fires for an approval
+    interval: 1m
+    input_series:
+      - {series: 'cloudseed_rollout_phase{phase="AwaitingApproval",policy="azure",kubernetes="1.28"}', values: 1+0x60}
     alert_rule_test:
       - alertname: CloudseedRolloutStalled
         eval_time: 45m

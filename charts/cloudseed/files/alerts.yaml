@@ -34,6 +34,7 @@ groups:
       - alert: CloudseedEmptyPool
         expr: >-
           max by (cluster_namespace, cluster_name) (cloudseed_cluster_findings{reason="UnAvailableLoadBalancer"}) > 0
+          and on (cluster_namespace, cluster_name) cloudseed_cluster_info{mode="Active"}
           unless on (cluster_namespace, cluster_name) cloudseed:cluster_suspended
         for: 10m
         labels: {severity: critical}
@@ -90,7 +91,7 @@ groups:
           runbook_url: docs/runbook.md#cloudseedclusternotready
       - alert: CloudseedBudgetLow
         expr: >-
-          min by (cluster_namespace, cluster_name) (cloudseed_cluster_cloud_budget_remaining_ratio) < 0.2
+          min by (cluster_namespace, cluster_name) (cloudseed_cluster_cloud_budget_remaining_ratio) < 0.35
           unless on (cluster_namespace, cluster_name) cloudseed:cluster_suspended
         for: 15m
         labels: {severity: warning}
@@ -110,11 +111,11 @@ groups:
   - name: cloudseed-fleet
     rules:
       - alert: CloudseedDown
-        expr: absent(cloudseed_replica_info)
+        expr: absent(cloudseed_replica_ready == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No replica of cloudseed is being scraped."
+          summary: "No replica of cloudseed is ready and being scraped."
           runbook_url: docs/runbook.md#cloudseeddown
       - alert: CloudseedRolloutStalled
         expr: max by (policy, kubernetes) (cloudseed_rollout_stalled or cloudseed_rollout_phase{phase="AwaitingApproval"}) == 1

@@ -62,12 +62,13 @@ impl Metrics {
         self.clusters.lock().remove(config_uid);
     }
 
-    pub fn encode(&self, me: &Replica, leads: bool) -> Result<String, fmt::Error> {
+    pub fn encode(&self, me: &Replica, leads: bool, ready: bool) -> Result<String, fmt::Error> {
         let clusters: Vec<_> = self.clusters.lock().values().cloned().collect();
         let replica = ReplicaSummary {
             name: me.name.clone(),
             release: me.release.clone().unwrap_or_default(),
             leads,
+            ready,
             clusters: count(clusters.iter().filter(|cluster| cluster.is_served()).count()),
         };
         let mut present = Registry::default();
@@ -147,7 +148,7 @@ mod tests {
         let config = Arc::new(serde_json::from_value(config).unwrap());
         metrics.set_cluster("uid", ClusterSummary::new(config, "r", Err("Connecting"), None));
         let me = Replica { name: "r".into(), identity: "r_1".into(), release: None, logic: Vec::new(), late: false };
-        let page = metrics.encode(&me, false).unwrap();
+        let page = metrics.encode(&me, false, true).unwrap();
         let info = page.lines().find(|line| line.starts_with("cloudseed_cluster_info")).unwrap();
         assert!(info.contains(r#"cluster_name="a___1__""#) && info.contains(r#"kubernetes="",logic="a___1__""#));
         assert!(page.lines().all(|line| line.starts_with("# ") || line.starts_with("cloudseed_")), "{page}");

@@ -6,6 +6,7 @@ pub struct ReplicaSummary {
     pub name: String,
     pub release: String,
     pub leads: bool,
+    pub ready: bool,
     pub clusters: u32,
 }
 
@@ -15,6 +16,7 @@ impl Subject for ReplicaSummary {
         Gauge::new("cloudseed_replica_info", &["release", "version"], "Always 1.", |replica| {
             vec![(vec![replica.release.clone(), env!("CARGO_PKG_VERSION").to_owned()], 1.0)]
         }),
+        Gauge::new("cloudseed_replica_ready", &[], "Whether its /readyz passes.", |r| single(Some(r.ready))),
         Gauge::new("cloudseed_replica_leader", &[], "Whether it acts for the whole fleet.", |r| single(Some(r.leads))),
         Gauge::new("cloudseed_replica_clusters", &[], "The clusters that it owns.", |r| single(Some(r.clusters))),
     ];

@@ -87,7 +87,7 @@ impl Replicas {
 
     /// Announces this replica and stands for leader, for ever.
     pub async fn take_part(&self, health: &Health) {
-        tokio::join!(self.beat(health), self.campaign());
+        tokio::join!(self.beat(health), self.campaign(health));
     }
 
     /// Tells the others to take over. [`Self::take_part`] must have been dropped.
@@ -133,9 +133,10 @@ impl Replicas {
     }
 
     /// Only main replicas lead: a release pool may be the very build that has to be rolled back.
-    async fn campaign(&self) {
+    async fn campaign(&self, health: &Health) {
         while self.me.release.is_none() {
             let standing = self.leader.lock().await.step(true).await;
+            health.tried("election", &standing);
             match standing {
                 Ok(Standing::Held { until }) => {
                     let mut leadership = self.leadership.lock();

@@ -91,7 +91,9 @@ async fn advance(operator: &Operator, stored: &ProviderVersionPolicy, policy: &P
     // The precondition is the fence: a deposed leader, or one that has missed an edit, writes nothing.
     let patch = Patch::Merge(json!({"metadata": {"resourceVersion": stored.resource_version()}, "status": difference}));
     let api = Api::<ProviderVersionPolicy>::all(operator.seed.client.clone());
-    match operator.seed.request(api.patch_status(&policy.name, &PatchParams::default(), &patch)).await {
+    let answer = operator.seed.request(api.patch_status(&policy.name, &PatchParams::default(), &patch)).await;
+    operator.health.tried("policy status", &answer);
+    match answer {
         Ok(_) => {}
         Err(error) if matches!(error.fault, Fault::Conflict | Fault::NotFound) => return,
         Err(error) => return tracing::warn!(policy = policy.name, %error, "cannot write the policy's status"),

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use cloudseed_core::rollout::{Phase, Policy, Step};
+use cloudseed_core::rollout::{Phase, Policy, Step, StepKind};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
@@ -39,7 +39,16 @@ pub fn rows(policies: &[Policy]) -> Vec<Row> {
         updated: rollout.updated,
         total: rollout.total,
     });
-    rows.collect()
+    // A policy that was never valid has no rollout to say so.
+    let invalid = policies.iter().filter(|policy| policy.strategy.is_err() && policy.progress.minors.is_empty());
+    let invalid = invalid.map(|policy| Row {
+        key: [policy.name.clone(), "any".to_owned()],
+        phase: Phase::Paused,
+        stalled: true,
+        updated: 0,
+        total: 0,
+    });
+    rows.chain(invalid).collect()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,11 +70,20 @@ impl RolloutMetrics {
     }
 
     pub(super) fn count(&self, policy: &str, step: &Step) {
-        let values = [policy.to_owned(), step.minor.to_string(), step.kind.to_string()];
-        self.steps.get_or_create_owned(&STEPS.labels.iter().copied().zip(values).collect()).inc();
+        self.counter([policy.to_owned(), step.minor.to_string(), step.kind.to_string()]).inc();
+    }
+
+    fn counter(&self, values: [String; 3]) -> Counter {
+        self.steps.get_or_create_owned(&STEPS.labels.iter().copied().zip(values).collect())
     }
 
     pub(super) fn show(&self, rows: Vec<Row>) {
+        // A counter that first appears at 1 shows no increase.
+        for (Row { key: [policy, minor], .. }, kind) in
+            rows.iter().flat_map(|row| StepKind::ALL.map(|kind| (row, kind)))
+        {
+            self.counter([policy.clone(), minor.clone(), kind.to_string()]);
+        }
         *self.rows.lock() = rows;
     }
 }

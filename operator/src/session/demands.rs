@@ -7,6 +7,7 @@ use std::{
 };
 
 use cloudseed_core::model::Service;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,8 @@ pub struct Demands {
     groups: BTreeMap<String, String>,
     live: Arc<BTreeSet<String>>,
     waiting_since: BTreeMap<String, Instant>,
+    /// When each was first seen in its present stage.
+    entered: BTreeMap<String, Timestamp>,
 }
 
 impl Demands {
@@ -51,6 +54,9 @@ impl Demands {
 
     pub fn set(&mut self, group: &str, claim: Claim) {
         let uid = claim.service.uid.clone();
+        if self.get(&uid).is_none_or(|(_, old)| old.stage != claim.stage) {
+            self.entered.insert(uid.clone(), Timestamp::now());
+        }
         if let Some(old_group) = self.groups.insert(uid.clone(), group.to_owned()) {
             self.claims.remove(&(old_group, uid.clone()));
         }
@@ -73,7 +79,12 @@ impl Demands {
         self.waiting_since.entry(uid.to_owned()).or_insert_with(Instant::now).elapsed()
     }
 
+    pub fn entered(&self, uid: &str) -> Option<Timestamp> {
+        self.entered.get(uid).copied()
+    }
+
     pub fn remove(&mut self, uid: &str) {
+        self.entered.remove(uid);
         self.waiting_since.remove(uid);
         if let Some(group) = self.groups.remove(uid) {
             self.claims.remove(&(group, uid.to_owned()));

@@ -84,14 +84,22 @@ impl Session {
 
         let in_stage =
             |stage| state.demands.all().filter(move |(_, claim)| claim.stage == stage).map(|(_, claim)| &claim.service);
+        // A Service that we saw become a LoadBalancer has not been waiting since its creation.
+        let wanted_since = |service: &Arc<Service>| {
+            let seen =
+                state.demands.entered(&service.uid).filter(|at| state.synced_at.is_some_and(|synced| *at > synced));
+            seen.unwrap_or(service.created)
+        };
         let initialises = self.connection.controllers.nodes != NodeMode::Disabled;
         let tainted = state.nodes.values().filter(|node| initialises && node.uninitialized());
         let snapshot = Snapshot {
             nodes: count(state.nodes.values().len()),
             uninitialized_nodes: tainted.map(|node| node.created).collect(),
             services: count(in_stage(Stage::Wanted).count()),
-            pending_services: in_stage(Stage::Wanted).filter(|s| s.ingress.is_empty()).map(|s| s.created).collect(),
-            deleting_services: in_stage(Stage::Leaving).filter_map(|service| service.deleted).collect(),
+            pending_services: in_stage(Stage::Wanted).filter(|s| s.ingress.is_empty()).map(wanted_since).collect(),
+            deleting_services: in_stage(Stage::Leaving)
+                .filter_map(|s| s.deleted.or(state.demands.entered(&s.uid)))
+                .collect(),
             plan_id: state.safety.as_ref().and_then(|safety| safety.plan_id(&state.ledger.held())),
             synced_at: state.synced_at,
             findings,

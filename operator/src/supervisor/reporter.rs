@@ -170,7 +170,9 @@ impl Reporter {
             let patch =
                 Patch::Merge(json!({"metadata": {"resourceVersion": config.resource_version()}, "status": difference}));
             let (api, name) = (self.api(&config), config.name_any());
-            match self.operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await {
+            let answer = self.operator.seed.request(api.patch_status(&name, &PatchParams::default(), &patch)).await;
+            self.operator.health.tried("config status", &answer);
+            match answer {
                 Ok(written) => {
                     *self.answered.lock() = Some(slim(written));
                     self.announce(&config, &old, &new).await;

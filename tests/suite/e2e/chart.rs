@@ -78,7 +78,7 @@ async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
     assert!(
         pool["spec"]["template"]["spec"]["containers"][0]["args"].to_string().contains("--azure-workload-identity")
     );
-    run_pod(&world, &pool, "pool-0").await;
+    let pool = run_pod(&world, &pool, "pool-0").await;
     seed.apply_object(&json!({
         "apiVersion": "cloudseed.dev/v1alpha1", "kind": "ProviderVersionPolicy", "metadata": {"name": "hetzner"},
         "spec": {
@@ -93,6 +93,18 @@ async fn the_chart_installs_upgrades_and_runs_with_its_own_rights() {
         |policy: &Value| policy["status"]["minors"][0]["phase"] == "Complete" && policy["status"]["updated"] == 1;
     seed.wait_for(POLICY, "the rollout to complete", complete).await;
     assert!(!seed.events("ProviderVersionPolicy", "hetzner").await.is_empty());
+
+    // A right that no watch needs is missed at its first use.
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/cloudseed";
+    let mut rules = seed.get(role).await.items("/rules").to_vec();
+    rules.retain(|rule| !rule.to_string().contains("cloudcontrollerconfigs/status"));
+    seed.patch(role, &json!({"rules": rules})).await;
+    eventually("the missing right to fail readiness", || async {
+        prod.config.annotate("cloudseed.dev/resync", &jiff::Timestamp::now().as_second().to_string()).await;
+        pool.try_get("/readyz").await.is_err()
+    })
+    .await;
+    pool.wait_metric("cloudseed_replica_ready", &[], |ready| ready == 0.0).await;
 
     helm(Some(seed), "uninstall", &values).await.success();
     assert!(seed.list(DEPLOYMENTS).await.is_empty());
@@ -112,6 +124,10 @@ async fn bad_values_are_refused_by_key() {
         (json!({"releases": [{"name": "a b"}]}), "releases"),
         (json!({"releases": [{"name": "fix"}, {"name": "fix"}]}), "releases"),
         (json!({"image": {"tag": 1.1}}), "tag"),
+        (json!({"endpoints": {"azure": "https://cloud.example:99999"}}), "azure"),
+        (json!({"huaweiDomains": ["https://cloud.example"]}), "huaweiDomains"),
+        (json!({"http": {"address": "127.0.0.1"}}), "address"),
+        (json!({"discovery": {"kkp": {"selector": "env in ("}}}), "selector"),
     ];
     for (values, key) in cases {
         let output = helm(None, "template", &values).await;

@@ -35,6 +35,28 @@ pub enum StepKind {
 }
 
 impl StepKind {
+    pub const ALL: [Self; 19] = [
+        Self::RolloutStarted,
+        Self::PreflightStarted,
+        Self::ApprovalRequired,
+        Self::Approved,
+        Self::ClustersMoved,
+        Self::ClustersDeferred,
+        Self::ClustersRecalled,
+        Self::SoakStarted,
+        Self::ResyncRequested,
+        Self::GatePassed,
+        Self::ClusterFailed,
+        Self::RolloutPaused,
+        Self::RolloutResumed,
+        Self::RolloutStalled,
+        Self::RolloutCompleted,
+        Self::RolloutSuperseded,
+        Self::RolloutAborted,
+        Self::RolloutRetried,
+        Self::RolledBack,
+    ];
+
     pub fn is_warning(self) -> bool {
         use StepKind::*;
         matches!(
