@@ -36,6 +36,9 @@ spec:
       expression: >-
         params.spec.mode == 'Active' || (params.spec.mode == 'Suspended' &&
         params.metadata.?annotations[?'cloudseed.dev/paused-from'].orValue('') == 'Active')
+    # A config that has never had a version, as for a cloud with no image, is no replacement.
+    - name: has-been-served
+      expression: params.?status.?version.hasValue()
   mutations:
     - patchType: JSONPatch
       jsonPatch:

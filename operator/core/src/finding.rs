@@ -60,6 +60,7 @@ pub mod reason {
     pub const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
 
     pub const NODE_NOT_INITIALIZED: &str = "NodeNotInitialized";
+    pub const BALANCER_READDRESSED: &str = "LoadBalancerReaddressed";
     pub const BALANCER_PENDING: &str = "LoadBalancerPending";
     pub const BALANCER_NOT_DELETED: &str = "LoadBalancerNotDeleted";
     pub const IMAGE_SYNC_FAILED: &str = "ImageSyncFailed";

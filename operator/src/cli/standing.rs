@@ -126,11 +126,11 @@ impl Standing {
 
     fn judge(&self, listed: &[PlannedAction]) -> Readiness {
         let Some(plan) = self.plan.as_ref().filter(|_| self.is_planned()) else {
-            let detail = match self.image().filter(|_| self.state > State::Unreported) {
-                Some(version) => format!("{}; it would run {version}", image::NO_PLAN),
-                None => self.cause(),
+            let Some(version) = self.image().filter(|_| self.state > State::Unreported) else {
+                return Readiness { verdict: Verdict::Unknown, detail: self.cause() };
             };
-            return Readiness { verdict: Verdict::Unknown, detail };
+            let verdict = if self.findings_total > 0 { Verdict::Findings } else { Verdict::Ready };
+            return Readiness { verdict, detail: format!("{}; the seed would accept {version}", image::NO_PLAN) };
         };
         let (marks, others): (Vec<_>, Vec<_>) = listed.iter().partition(|action| only_marks(action));
         // What the status has no room for counts as a difference.

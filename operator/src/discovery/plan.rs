@@ -22,6 +22,8 @@ const FOLLOWED: &str = "cloudseed.dev/discovered";
 pub const PAUSED_FROM: &str = "cloudseed.dev/paused-from";
 /// On a config: the deletion for which a resync has been asked.
 const LAST_LOOK: &str = "cloudseed.dev/cluster-deleted";
+/// On a config: when that resync was asked for. A pause can put it off for any time.
+const CLEANUP_BEGAN: &str = "cloudseed.dev/cleanup-began";
 /// On a KKP cluster: keeps its namespace, and so its API server and credentials, until its balancers are gone.
 pub const FINALIZER: &str = "cloudseed.dev/load-balancer-cleanup";
 const CLEANUP_LIMIT: SignedDuration = SignedDuration::from_hours(1);
@@ -121,7 +123,7 @@ impl Case<'_> {
             Some(config) if !selected && intended_mode(config) == Mode::Shadow => {
                 plan.steps.push(Step::Delete { version: config.resource_version(), cluster_is_gone: false });
             }
-            Some(config) => self.follow(config, selected, &mut plan),
+            Some(config) => self.follow(config, selected, now, &mut plan),
             None if selected && !self.cluster.is_deleting() && self.config().is_none() => {
                 match self.platform.wanted(self.cluster, self.settings) {
                     Ok(wanted) => plan.steps.push(Step::Create(self.fresh(&wanted))),
@@ -160,7 +162,7 @@ impl Case<'_> {
         config
     }
 
-    fn follow(&self, config: &CloudControllerConfig, selected: bool, plan: &mut Plan) {
+    fn follow(&self, config: &CloudControllerConfig, selected: bool, now: Timestamp, plan: &mut Plan) {
         let mut patch = Value::Null;
         // A platform takes a cluster's settings apart as it deletes it, while the config still needs them.
         if !self.cluster.is_deleting() {
@@ -188,6 +190,7 @@ impl Case<'_> {
         }
         if let Some(deletion) = self.last_look().filter(|it| config.annotations().get(LAST_LOOK) != Some(it)) {
             annotate(&mut patch, LAST_LOOK, json!(deletion));
+            annotate(&mut patch, CLEANUP_BEGAN, json!(now));
             annotate(&mut patch, RESYNC_ANNOTATION, json!(deletion));
         }
         if !patch.is_null() {
@@ -216,13 +219,22 @@ impl Case<'_> {
             && status.load_balancers.as_ref().is_some_and(|balancers| balancers.deleting == 0)
     }
 
+    /// Until KKP has deleted the Services its own finalizer holds the cluster, so ours delays nothing.
+    fn is_overdue(&self, config: &CloudControllerConfig, now: Timestamp) -> bool {
+        let annotations = config.annotations();
+        let began = annotations.get(CLEANUP_BEGAN).and_then(|text| text.parse::<Timestamp>().ok());
+        // An edited time cannot hold the cluster for longer.
+        self.last_look().is_some_and(|look| annotations.get(LAST_LOOK) == Some(&look))
+            && began.is_none_or(|began| now.duration_since(began).abs() > CLEANUP_LIMIT)
+    }
+
     fn finalize(&self, active: Option<&CloudControllerConfig>, now: Timestamp, plan: &mut Plan) {
         let (held, mut warning) = (self.has_finalizer(FINALIZER), None);
         let hold = match (active, &self.cluster.metadata.deletion_timestamp) {
             (None, _) => false,
             (Some(_), None) => true,
             (Some(config), Some(_)) if !held || self.is_cleaned_up(config) => false,
-            (Some(_), Some(deleted)) if now.duration_since(deleted.0) > CLEANUP_LIMIT => {
+            (Some(config), Some(_)) if self.is_overdue(config, now) => {
                 let advice = "look in the cloud for any that are left";
                 warning = Some(format!("the load balancers were not seen to go within {CLEANUP_LIMIT:#}; {advice}"));
                 false

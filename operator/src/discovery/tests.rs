@@ -335,6 +335,8 @@ fn a_deletion_waits_for_a_fresh_look_that_finds_no_balancer_going() {
 #[test]
 fn a_deletion_waits_an_hour_at_most_and_then_warns() {
     let mut story = deleting();
+    story.now += jiff::SignedDuration::from_hours(9);
+    assert_eq!(story.change(json!({"metadata": {"finalizers": ["other", FINALIZER]}})), Some(Reason::AwaitingCleanup));
     story.now += jiff::SignedDuration::from_mins(59);
     assert_eq!(story.plan().steps, []);
     story.now += jiff::SignedDuration::from_mins(2);

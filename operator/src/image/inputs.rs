@@ -109,7 +109,11 @@ pub async fn stock_provider(spec: &StockSpec, secrets: &mut Secrets) -> Result<A
         return Err(Problem::new(Reason::InvalidSpec, message));
     }
     if let Some(file) = &spec.config_secret_ref {
-        secrets.text(&file.name, &file.key).await?;
+        let text = secrets.text(&file.name, &file.key).await?;
+        if spec.name == "gcp" && !uses_the_key_file(text.expose_secret()) {
+            let message = "the cloud config must set token-url = nil, or the image would log in as the seed's machine";
+            return Err(Problem::new(Reason::InvalidCloudConfig, message));
+        }
     }
     if let Some(secret) = spec.credentials_secret_ref.as_ref().filter(|_| spec.name == "gcp")
         && !is_service_account(secrets.text(&secret.name, GCP_KEY).await?.expose_secret())
@@ -128,4 +132,13 @@ pub(super) fn is_service_account(text: &str) -> bool {
     let Ok(Value::Object(fields)) = serde_json::from_str(text) else { return false };
     let mut types = fields.iter().filter(|(key, _)| key.eq_ignore_ascii_case("type")).peekable();
     types.peek().is_some() && types.all(|(_, value)| value == "service_account")
+}
+
+/// Whether a GCE cloud config sets `token-url`, and wherever it does, to `nil`.
+pub(super) fn uses_the_key_file(config: &str) -> bool {
+    let lines = config.split(['\n', '\r']).filter_map(|line| line.split([';', '#']).next());
+    // Go matches names by Unicode's case folding, under which the Kelvin sign is a k.
+    let mut settings = lines.filter(|line| line.to_lowercase().replace('_', "-").contains("token-url")).peekable();
+    let is_nil = |line: &str| line.split_once('=').is_some_and(|(_, value)| value.trim().trim_matches('"') == "nil");
+    settings.peek().is_some() && settings.all(is_nil)
 }

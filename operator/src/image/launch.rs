@@ -242,6 +242,8 @@ impl Launch {
             "gcp" => {
                 self.mount("credentials", "/etc/cloudseed/credentials", required()?, GCP_KEY, "key.json");
                 self.set("GOOGLE_APPLICATION_CREDENTIALS", "/etc/cloudseed/credentials/key.json");
+                // Nothing listens there, so the seed's metadata service is never asked.
+                self.set("GCE_METADATA_HOST", "127.0.0.1:1");
                 Some(("gce", "/cloud-controller-manager"))
             }
             "openstack" => Some(("openstack", "/bin/openstack-cloud-controller-manager")),

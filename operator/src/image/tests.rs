@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     deployment::{self, Health, Seen},
     holder::{Holder, Sightings, readiness},
-    inputs::is_service_account,
+    inputs::{is_service_account, uses_the_key_file},
     launch::Launch,
 };
 use crate::session::Controllers;
@@ -132,6 +132,17 @@ fn only_a_plain_service_account_key_is_given_to_gcp() {
         "eyJ0eXBlIjoic2VydmljZV9hY2NvdW50In0=",
     ];
     assert_eq!(texts.map(is_service_account), [true, false, false, false, false]);
+}
+
+#[test]
+fn a_gcp_config_must_turn_the_machines_own_login_off() {
+    let texts = [
+        "[global]\r\nToken-URL = \"nil\" ; the key file\r\n",
+        "[global]\nproject-id = p\n",
+        "[global]\n# token-url = nil\n",
+        "[global]\ntoken-url = nil\ntoken-url = https://login.example\n",
+    ];
+    assert_eq!(texts.map(uses_the_key_file), [true, false, false, false]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use cloudseed_cluster::lease::{LeaseApi, RETRY_PERIOD};
+use cloudseed_core::logic::Minor;
 use cloudseed_crds::{CloudControllerConfig, Mode, Version};
 use kube::api::DynamicObject;
 use tokio::time::sleep;
@@ -11,7 +12,7 @@ use super::leases::{CONTROLLER_LEASE, Leases};
 use crate::{
     image::{self, Health, Sightings},
     operator::Operator,
-    problem::{Problem, Reason},
+    problem::{Outlook, Problem, Reason},
     seed::Secrets,
     session::{Connection, Session},
 };
@@ -37,12 +38,32 @@ pub async fn arrange(
     unanswered_until: Instant,
 ) -> Result<Option<Hosted>, Problem> {
     if !version.is_image() || config.spec.mode != Mode::Active {
-        return operator.deployments.remove(config).await.map(|()| None);
+        operator.deployments.remove(config).await?;
+        // Shadow mode shows what would stop the image, while the old controller is still at work.
+        if version.is_image() {
+            let wanted = image::wanted(config, &connection.controllers, version, secrets).await?;
+            operator.deployments.rehearse(config, &wanted).await?;
+        }
+        return Ok(None);
     }
     let wanted = image::wanted(config, &connection.controllers, version, secrets).await?;
     let seen = operator.deployments.apply(config, &wanted).await?;
     let leases = Leases::new(connection, &operator.replicas.me, config);
     Ok(Some(Hosted { wanted, written: (seen.uid, seen.generation), leases, unanswered_until }))
+}
+
+/// The logic version to go on with when an image cannot be started. A cluster that has run one never falls back,
+/// since it may have left cloudseed's logic for a reason.
+pub fn fallback(
+    operator: &Operator,
+    config: &CloudControllerConfig,
+    minor: Minor,
+    problem: &Problem,
+) -> Option<Version> {
+    let last = config.status.as_ref()?.version.as_ref().filter(|last| !last.is_image())?;
+    let lasting = problem.reason.outlook() == Outlook::Stalled && operator.deployments.of(config).is_none();
+    let native = config.spec.provider.stock.is_none() && config.spec.mode == Mode::Active;
+    (lasting && native).then(|| if last.release.is_none() { last.clone() } else { Version::default_for(minor) })
 }
 
 /// Removes the Deployment of a cluster that has no session, unless its pod can safely go on. It can through an outage,

@@ -23,7 +23,7 @@ use cloudseed_core::{
 };
 use cloudseed_crds::{CloudControllerConfig, Mode, RESYNC_ANNOTATION, Version};
 use futures::FutureExt;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use leases::Leases;
 use reporter::Reporter;
 pub use status::{merge_patch, planned_action, remembered_safety};
@@ -181,14 +181,24 @@ impl Supervisor {
     async fn serve(&mut self, duty: &Duty, mut connection: Connection) -> End {
         let Self { operator, reporter, leases, .. } = self;
         let (config, minor) = (&duty.config, connection.minor);
-        let version = operator.versions.choose(config, minor);
-        let outdated = |duty: &Duty| operator.versions.choose(&duty.config, minor) != version;
+        let chosen = operator.versions.choose(config, minor);
+        let outdated = |duty: &Duty| operator.versions.choose(&duty.config, minor) != chosen;
         let arranged = async {
-            let logic = runnable(operator, config, &version, minor)?;
+            let logic = runnable(operator, config, &chosen, minor)?;
             let (secrets, unanswered) = (&mut self.secrets, self.unanswered_until);
-            Ok((logic, image::arrange(operator, config, &version, &connection, secrets, unanswered).await?))
+            let problem = match image::arrange(operator, config, &chosen, &connection, secrets, unanswered).await {
+                Ok(hosted) => return Ok((chosen.clone(), logic, hosted)),
+                Err(problem) => problem,
+            };
+            let Some(version) = image::fallback(operator, config, minor, &problem).filter(|_| chosen.is_image()) else {
+                return Err(problem);
+            };
+            let message = format!("{chosen} cannot be started, so the cluster stays on {version}: {}", problem.message);
+            tracing::warn!(reason = problem.reason.as_str(), "{message}");
+            operator.seed.event(config.object_ref(&()), true, problem.reason.as_str(), &message).await;
+            runnable(operator, config, &version, minor).map(|logic| (version, logic, None))
         };
-        let (logic, mut hosted) = match Box::pin(arranged).await {
+        let (version, logic, mut hosted) = match Box::pin(arranged).await {
             Ok(arranged) => arranged,
             Err(problem) => {
                 let problem = Box::pin(image::withdraw(operator, config, problem)).await;

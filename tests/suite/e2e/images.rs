@@ -123,6 +123,22 @@ async fn a_cluster_goes_to_an_image_and_back_once_it_may_and_keeps_its_addresses
 }
 
 #[tokio::test]
+async fn a_cluster_whose_image_cannot_start_is_not_left_without_a_controller() {
+    let world = World::new().await;
+    let prod =
+        world.tenant_with("prod", MINOR, |config, project| config.pin("v3").token(&(project.token() + "\n"))).await;
+    world.operator().await;
+    prod.config.wait_settled().await;
+    image_policy(&world, "hetzner", MINOR).await.wait_complete(0).await;
+
+    prod.config.patch_spec(json!({"version": null})).await;
+    let event = world.seed.wait_for_event("CloudControllerConfig", "prod", "InvalidCloudConfig").await;
+    assert!(event.text("/message").contains("stays on v3") && event.text("/message").contains("line break"), "{event}");
+    prod.add_node("w1").await;
+    assert_eq!(world.seed.try_get(&prod.config.deployment()).await, None);
+}
+
+#[tokio::test]
 async fn no_tenant_gains_an_image_and_a_bad_one_is_rolled_back_at_the_canary() {
     let world = World::new().await;
     let (dev, prod) = tokio::join!(
@@ -224,6 +240,7 @@ async fn a_stock_cloud_runs_its_policys_image_only_while_it_is_active_and_sound(
     config.set_mode("Shadow").await;
     assert!(config.wait_ready().await.message().contains("only in Active mode"));
     assert_eq!(seed.try_get(&config.deployment()).await, None);
+    assert_says(&world, "status --readiness", 0, "the seed would accept").await;
     config.set_mode("Active").await;
     wait_deployment(&world, &config).await;
     config.set_mode("Suspended").await;

@@ -13,6 +13,8 @@ use crate::{
 /// A stock CCM initialises a Node within seconds, and builds balancers one at a time, each in up to a minute or two.
 const NODE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const SERVICE_PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+/// Longer than a gate needs to notice it.
+const READDRESSING_REMEMBERED: SignedDuration = SignedDuration::from_mins(15);
 
 const LOOK: &str = "read its events, and the log of the image's pod";
 
@@ -36,6 +38,8 @@ pub struct Judgement {
 pub struct Waits {
     first_look: Option<Timestamp>,
     since: BTreeMap<(String, &'static str), Timestamp>,
+    /// By UID: each Service as it was when its addresses last changed, and when it last lost one unasked.
+    addressed: BTreeMap<String, (Service, Option<Timestamp>)>,
 }
 
 struct Wait {
@@ -84,6 +88,7 @@ impl Waits {
             let message = format!("the image reports that it cannot sync the Service's balancer; {LOOK}");
             judgement.findings.push(Finding::new(service.object(), reason::IMAGE_SYNC_FAILED, message));
         }
+        judgement.findings.extend(self.readdressed(&others, now));
         let nodes = observed.nodes.iter().filter_map(|node| of_node(node));
         for Wait { object, reason, what, earliest, patience } in nodes.chain(others.into_iter().filter_map(of_service))
         {
@@ -98,6 +103,25 @@ impl Waits {
             }
         }
         judgement
+    }
+
+    fn readdressed(&mut self, services: &[&Service], now: Timestamp) -> Vec<Finding> {
+        let (mut before, mut findings) = (std::mem::take(&mut self.addressed), Vec::new());
+        for &service in services.iter().filter(|service| wants_balancer(service) == Some(true)) {
+            let (mut known, mut lost_at) = before.remove(&service.uid).unwrap_or_else(|| (service.clone(), None));
+            if known.ingress != service.ingress && !service.ingress.is_empty() {
+                let lost = known.published().any(|old| service.published().all(|new| new != old));
+                (known.ingress, known.finalizers) = (service.ingress.clone(), service.finalizers.clone());
+                lost_at = (lost && known == *service).then_some(now).or(lost_at);
+                known = service.clone();
+            }
+            if lost_at.is_some_and(|at| now.duration_since(at) < READDRESSING_REMEMBERED) {
+                let message = format!("the image has replaced the Service's address, which did not ask for it; {LOOK}");
+                findings.push(Finding::new(service.object(), reason::BALANCER_READDRESSED, message));
+            }
+            self.addressed.insert(service.uid.clone(), (known, lost_at));
+        }
+        findings
     }
 }
 
@@ -133,6 +157,17 @@ mod tests {
         assert_eq!(look(waits, &[&late], &[], 149), (vec![], false));
         assert_eq!(look(waits, &[&late], &[], 150).0, ["Node/late NodeNotInitialized"]);
         assert_eq!(look(&mut Waits::default(), &[&late], &[], 151).0.len(), 1, "a new session forgives nothing");
+    }
+
+    #[test]
+    fn an_address_may_change_only_when_the_service_does() {
+        let at = |name: &str| Service { ingress: vec![Ingress::hostname(name)], ..service("web") };
+        let asking = Service { load_balancer_ip: Some("192.0.2.1".into()), ..at("c") };
+        let waits = &mut Waits::default();
+        assert_eq!(look(waits, &[], &[&at("a")], 0).0.len(), 0);
+        assert_eq!(look(waits, &[], &[&at("b")], 1).0, ["Service/web LoadBalancerReaddressed"]);
+        assert_eq!(look(waits, &[], &[&at("b")], 900).0.len(), 1);
+        assert_eq!(look(waits, &[], &[&asking], 901).0.len(), 0);
     }
 
     #[test]

@@ -249,6 +249,10 @@ impl File {
         if object.keys().any(|key| key.contains(['"', '“', '”'])) {
             return Err("a key has a quotation mark in it; remove // and /* comments, and use straight quotes".into());
         }
+        // A stock image gets the same file, and Go takes some other letters for s and k, as in a refused setting's name.
+        if object.keys().any(|key| !key.is_ascii() || key == "<<") {
+            return Err("a key has a character that is not ASCII, or is a YAML merge; type each key plainly".into());
+        }
         let mut keys = BTreeMap::new();
         for (key, value) in object.into_iter().filter(|(_, v)| !v.is_null() && scalar(v).as_deref() != Some("")) {
             if keys.insert(name(&key), value.clone()).is_some_and(|other| other != value) {

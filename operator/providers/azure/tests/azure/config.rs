@@ -32,6 +32,7 @@ async fn what_cannot_work_is_refused_with_the_remedy() {
     let refusal = |text: &str| azure.provider(text, None).err().expect(text);
     for (changes, says) in [
         (json!({"useManagedIdentityExtension": true}), "set aadClientId and aadClientSecret"),
+        (json!({"u\u{17f}eManagedIdentityExtension": true}), "not ASCII"),
         (json!({"aadClientSecret": "msi"}), "managed identity"),
         (json!({"aadClientCertPath": "client.pfx"}), "remove aadClientCertPath"),
         (json!({"useFederatedWorkloadIdentityExtension": true}), "--azure-workload-identity"),
