@@ -122,7 +122,7 @@ impl Http {
 
 fn builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
-        .user_agent(concat!("cloudseed/", env!("CARGO_PKG_VERSION")))
+        .user_agent(cloudseed_core::agent::user_agent())
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(TIMEOUT)

@@ -32,8 +32,6 @@ use crate::{ApiError, Fault, Kubeconfig, Validity, limits};
 const PING: Duration = Duration::from_secs(8);
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
-/// The API server names the field manager after the part before the slash.
-pub(crate) const USER_AGENT: &str = concat!("cloudseed/", env!("CARGO_PKG_VERSION"));
 
 static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
@@ -161,7 +159,7 @@ impl Client {
         let mut builder = http::Request::builder()
             .method(request.method)
             .uri(format!("{}{}", self.0.base, request.path))
-            .header(header::USER_AGENT, USER_AGENT)
+            .header(header::USER_AGENT, cloudseed_core::agent::user_agent())
             .header(header::ACCEPT, "application/json");
         if let Some(token) = &self.0.token {
             builder = builder.header(header::AUTHORIZATION, format!("Bearer {}", token.expose_secret()));

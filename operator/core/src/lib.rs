@@ -3,6 +3,7 @@
 //! Every controller observes, plans and executes. This crate is the middle step: [`plan`] turns the [`model`] of a
 //! user cluster and the answers of a [`provider`] into changes, and [`safety`] says which of them must wait.
 
+pub mod agent;
 pub mod finding;
 pub mod logic;
 pub mod model;

@@ -92,6 +92,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let metrics = Metrics::default();
     let replicas = Replicas::new(SeedLeases::new(&seed, &namespace), name, args.release);
     let deployments = Arc::new(Deployments::new(&seed));
+    cloudseed_core::agent::name_replica(&replicas.me.identity);
     let operator = Arc::new(Operator {
         versions: Versions::new(replicas.live(), deployments.clone()),
         deployments,
