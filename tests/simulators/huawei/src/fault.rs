@@ -1,6 +1,12 @@
 //! Faults, and which requests they hit.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use crate::{Cloud, Request, api::ApiError};
 
@@ -16,6 +22,28 @@ pub struct Fault {
     later_pages_only: bool,
     spared: usize,
     remaining: Option<usize>,
+    pub(crate) injected: Injected,
+}
+
+/// An injected fault. Dropping this leaves the fault in force.
+#[derive(Clone, Debug, Default)]
+pub struct Injected {
+    hits: Arc<AtomicUsize>,
+    cleared: Arc<AtomicBool>,
+}
+
+impl Injected {
+    pub fn hits(&self) -> usize {
+        self.hits.load(Ordering::Relaxed)
+    }
+
+    pub fn clear(&self) {
+        self.cleared.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_cleared(&self) -> bool {
+        self.cleared.load(Ordering::Relaxed)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +60,15 @@ pub(crate) enum Effect {
 
 impl Fault {
     fn new(effect: Effect) -> Self {
-        Self { effect, method: "*".into(), path: String::new(), later_pages_only: false, spared: 0, remaining: None }
+        Self {
+            effect,
+            method: "*".into(),
+            path: String::new(),
+            later_pages_only: false,
+            spared: 0,
+            remaining: None,
+            injected: Injected::default(),
+        }
     }
 
     /// Refuses the call. The code's prefix (`APIGW`, `ELB`, `Ecs`, `VPC`) picks the shape of the body.
@@ -101,6 +137,7 @@ impl Fault {
     }
 
     pub(crate) fn arm(mut self, cloud: &Cloud) -> Self {
+        self.injected = Injected::default();
         if let Effect::Stale(snapshot) = &mut self.effect {
             *snapshot = Arc::new(cloud.clone());
         }
@@ -121,6 +158,7 @@ impl Fault {
             return None;
         }
         self.remaining = self.remaining.map(|count| count - 1);
+        self.injected.hits.fetch_add(1, Ordering::Relaxed);
         Some(self.effect.clone())
     }
 }

@@ -135,6 +135,7 @@ fn admit(world: &mut World, parts: &Parts, body: &[u8], request: &Request) -> Re
 
 fn decide(world: &mut World, project_id: &str, request: &Request) -> Outcome {
     let project = world.project(project_id);
+    project.faults.retain(|fault| !fault.injected.is_cleared());
     let effect = if project.rate_limit.as_mut().is_none_or(|limit| limit.admit()) {
         project.faults.iter_mut().find_map(|fault| fault.hit(request)).inspect(|_| project.fault_hits += 1)
     } else {

@@ -60,7 +60,7 @@ use tokio::{net::TcpListener, sync::watch};
 
 pub use api::ApiError;
 pub use cloud::{Cloud, Quotas, Timings};
-pub use fault::Fault;
+pub use fault::{Fault, Injected};
 pub use keys::Key;
 pub use log::Request;
 pub use model::*;

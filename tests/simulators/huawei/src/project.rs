@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    BalancerView, Cloud, Fault, Key, Quotas, Request, Timings,
+    BalancerView, Cloud, Fault, Injected, Key, Quotas, Request, Timings,
     api::{self, ApiError, Call},
     keys::KeyState,
     model::*,
@@ -211,8 +211,8 @@ impl Project {
         self.state(|state| state.rate_limit = None);
     }
 
-    pub fn inject(&self, fault: Fault) {
-        self.state(|state| state.faults.push(fault.arm(&state.cloud)));
+    pub fn inject(&self, fault: Fault) -> Injected {
+        self.state(|state| state.faults.push_mut(fault.arm(&state.cloud)).injected.clone())
     }
 
     /// How many requests have met a fault so far.

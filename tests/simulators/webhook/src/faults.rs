@@ -22,14 +22,17 @@ pub enum Fault {
 #[derive(Clone, Debug)]
 pub struct Injection {
     pub(crate) fault: Fault,
+    pub(crate) number: usize,
     method: Option<&'static str>,
     path_part: String,
+    only: fn(&Call) -> bool,
     left: usize,
+    pub(crate) hits: usize,
 }
 
 impl Injection {
     pub fn new(fault: Fault) -> Self {
-        Self { fault, method: None, path_part: String::new(), left: usize::MAX }
+        Self { fault, number: 0, method: None, path_part: String::new(), only: |_| true, left: usize::MAX, hits: 0 }
     }
 
     pub fn method(self, method: &'static str) -> Self {
@@ -41,13 +44,22 @@ impl Injection {
         Self { path_part: part.to_owned(), ..self }
     }
 
+    pub fn listings(self) -> Self {
+        Self { only: Call::is_listing, ..self }
+    }
+
+    pub fn writes(self) -> Self {
+        Self { only: Call::is_write, ..self }
+    }
+
     pub fn times(self, times: usize) -> Self {
         Self { left: times, ..self }
     }
 
     pub(crate) fn strike(&mut self, call: &Call) -> Option<Fault> {
         let matches = self.method.is_none_or(|method| method == call.method) && call.path.contains(&self.path_part);
-        (matches && self.left > 0).then(|| {
+        (matches && self.left > 0 && (self.only)(call)).then(|| {
+            self.hits += 1;
             self.left -= 1;
             self.fault.clone()
         })

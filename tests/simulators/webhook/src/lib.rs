@@ -40,6 +40,10 @@ impl Call {
     pub fn is_write(&self) -> bool {
         self.method != "GET"
     }
+
+    pub fn is_listing(&self) -> bool {
+        self.path.ends_with("/balancers")
+    }
 }
 
 #[derive(Default)]
@@ -47,6 +51,7 @@ struct World {
     token: String,
     store: Store,
     injections: Vec<Injection>,
+    injected: usize,
     calls: Vec<Call>,
 }
 
@@ -100,8 +105,18 @@ impl Simulator {
         self.world.lock().store.flaw = Some(flaw);
     }
 
-    pub fn inject(&self, injection: Injection) {
-        self.world.lock().injections.push(injection);
+    /// Returns its number, for [`Self::withdraw`].
+    pub fn inject(&self, mut injection: Injection) -> usize {
+        let mut world = self.world.lock();
+        world.injected += 1;
+        injection.number = world.injected;
+        world.injections.push(injection);
+        world.injected
+    }
+
+    /// Ends one fault, and returns how many requests it struck.
+    pub fn withdraw(&self, number: usize) -> usize {
+        self.world.lock().injections.extract_if(.., |injection| injection.number == number).map(|gone| gone.hits).sum()
     }
 
     /// Goes from the present faults to this one, with no healthy moment between.
