@@ -21,6 +21,20 @@ pub(crate) fn policy() -> Value {
     })
 }
 
+/// The same, with the answers to the operator's writes of Leases and of Services' statuses.
+pub(crate) fn policy_with_answers() -> Value {
+    let resources = json!([
+        {"group": "coordination.k8s.io", "resources": ["leases"]},
+        {"group": "", "resources": ["services/status"]},
+    ]);
+    let verbs = ["create", "update", "patch"];
+    let rule = json!({"level": "RequestResponse", "users": [OPERATOR_USER], "verbs": verbs, "resources": resources});
+    let mut policy = policy();
+    policy["omitManagedFields"] = json!(true);
+    policy["rules"].as_array_mut().expect("a list of rules").insert(0, rule);
+    policy
+}
+
 /// A place in the audit log.
 #[derive(Clone, Copy, Debug)]
 pub struct Mark(u64);
@@ -39,6 +53,8 @@ pub struct Request {
     pub uri: String,
     pub status: u16,
     pub received: jiff::Timestamp,
+    /// Null, but for what [`crate::Cluster::private_with_answers`] logs.
+    pub answer: Value,
 }
 
 impl Request {
@@ -59,6 +75,7 @@ impl Request {
             uri: text("/requestURI"),
             status: event["responseStatus"]["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(0),
             received: text("/requestReceivedTimestamp").parse().expect("read an audit timestamp"),
+            answer: event["responseObject"].clone(),
         }
     }
 }

@@ -108,6 +108,13 @@ impl Cluster {
         Self::hold(Prepared::new(version, operator_rbac()).await, false).authorized().await
     }
 
+    /// [`Self::private`], whose audit log also has each Lease and Service status that the operator wrote. Unlike a
+    /// [`crate::Recording`], that log has no gap at a restart.
+    pub async fn private_with_answers(version: &str) -> Self {
+        let server = Server::audited_by(audit::policy_with_answers(), version, &[]).await;
+        Self::hold(Prepared::on(server, operator_rbac()).await, false).authorized().await
+    }
+
     /// A new seed that no other test has used or will use. `crd_yaml` may be empty.
     pub async fn private_seed(crd_yaml: &str) -> Self {
         Self::private_seed_with(crd_yaml, &[]).await
@@ -183,6 +190,13 @@ impl Cluster {
     pub async fn start(&mut self) {
         self.unpool().start().await;
         self.admin = self.api_as(Identity::Admin);
+    }
+
+    /// Kills the API server and starts it again, without waiting for it.
+    pub fn crash(&mut self) {
+        self.stop();
+        let server = self.unpool();
+        server.process = Some(server.spawn());
     }
 
     /// Restarts the API server at another version on the same data and port, as a control-plane upgrade does.

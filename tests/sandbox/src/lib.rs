@@ -25,6 +25,7 @@
 mod api;
 mod audit;
 mod cluster;
+mod front;
 mod kubeconfig;
 mod misbehaving;
 mod node;
@@ -45,6 +46,7 @@ mod wipe;
 pub use api::{Api, Refusal};
 pub use audit::{Mark, Request};
 pub use cluster::Cluster;
+pub use front::{ApiFault, Front, InjectedApiFault};
 pub use kubeconfig::{Identity, OPERATOR_USER};
 pub use misbehaving::{Misbehaving, Misbehaviour};
 pub use node::{NodeBuilder, PROVIDED_IP_ANNOTATION, UNINITIALIZED_TAINT};

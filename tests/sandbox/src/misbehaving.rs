@@ -4,8 +4,6 @@ use std::sync::Arc;
 use tokio::io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::kubeconfig::Access;
 use crate::proxy::Listener;
@@ -41,13 +39,7 @@ impl Misbehaving {
     }
 
     async fn with_access(access: Arc<Access>, misbehaviour: Misbehaviour) -> Self {
-        let serving = access.pki.serving();
-        let key = PrivateKeyDer::Pkcs8(serving.key.serialize_der().into());
-        let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .and_then(|tls| tls.with_no_client_auth().with_single_cert(vec![serving.certificate.der().clone()], key))
-            .expect("configure TLS");
-        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let acceptor = access.pki.acceptor(&[]);
         Self { listener: Listener::start(move |client| serve(acceptor.clone(), client, misbehaviour)).await, access }
     }
 

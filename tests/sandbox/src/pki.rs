@@ -1,7 +1,12 @@
+use std::sync::Arc;
+
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ServerConfig, crypto};
 
 /// One cluster's certificate authority. Keys are ECDSA P-256, which is far cheaper than RSA.
 pub(crate) struct Pki {
@@ -27,6 +32,18 @@ impl Pki {
 
     pub fn serving(&self) -> Credential {
         self.sign(subject("kube-apiserver", &["127.0.0.1", "localhost"]), ExtendedKeyUsagePurpose::ServerAuth)
+    }
+
+    /// The server's side of TLS, with a new certificate and these application protocols.
+    pub fn acceptor(&self, protocols: &[&str]) -> TlsAcceptor {
+        let serving = self.serving();
+        let key = PrivateKeyDer::Pkcs8(serving.key.serialize_der().into());
+        let mut config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|tls| tls.with_no_client_auth().with_single_cert(vec![serving.certificate.der().clone()], key))
+            .expect("configure TLS");
+        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        TlsAcceptor::from(Arc::new(config))
     }
 
     pub fn client(&self, user: &str) -> Credential {

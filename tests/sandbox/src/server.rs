@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use reqwest::Method;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::kubeconfig::Access;
@@ -108,6 +109,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub async fn new(version: &str, extra_flags: &'static [&'static str]) -> Self {
+        Self::audited_by(audit::policy(), version, extra_flags).await
+    }
+
+    pub async fn audited_by(audit_policy: Value, version: &str, extra_flags: &'static [&'static str]) -> Self {
         let access = Arc::new(Access::new());
         let (serving, accounts) = (access.pki.serving(), pki::new_key());
         let mut server = Self {
@@ -125,7 +130,7 @@ impl Server {
             ("accounts.pub", accounts.public_key_pem()),
             ("accounts.key", accounts.serialize_pem()),
             ("tokens.csv", server.access.token_file()),
-            ("audit-policy.json", audit::policy().to_string()),
+            ("audit-policy.json", audit_policy.to_string()),
         ] {
             server.write(name, &content);
         }
@@ -151,9 +156,9 @@ impl Server {
         self.process.as_ref().is_some_and(|process| process.exit_status().is_none())
     }
 
-    pub async fn start(&mut self) {
+    pub fn spawn(&self) -> Process {
         assert!(!self.is_running(), "the API server is running already");
-        let process = Launch::new(tool(&self.version))
+        Launch::new(tool(&self.version))
             .current_dir(&self.dir)
             .args(FLAGS)
             .args(tuning(minor_of(&self.version)))
@@ -163,8 +168,11 @@ impl Server {
             .arg(format!("--etcd-prefix={}", self.dir.path().display()))
             .env("GOGC", "400")
             .env("GOMAXPROCS", "2")
-            .spawn();
-        let api = self.api(Identity::Admin);
+            .spawn()
+    }
+
+    pub async fn start(&mut self) {
+        let (process, api) = (self.spawn(), self.api(Identity::Admin));
         eventually(&format!("kube-apiserver {} to be ready", self.version), || async {
             assert!(ETCD.process.exit_status().is_none(), "etcd has exited:\n{}", ETCD.process.tail());
             assert!(process.exit_status().is_none(), "kube-apiserver {} has exited", self.version);

@@ -69,6 +69,11 @@ impl Recording {
         self.changes().into_iter().map(|change| change.object).collect()
     }
 
+    /// [`Self::versions`], for a caller that can do without those lost in a restart of the API server.
+    pub fn versions_despite_gaps(&self) -> Vec<Value> {
+        self.log.lock().changes.iter().map(|change| change.object.clone()).collect()
+    }
+
     /// Waits for a version that satisfies `holds`, and returns all versions up to and including the first such.
     pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Vec<Value> {
         eventually(what, || async {
@@ -88,7 +93,7 @@ impl Drop for Recording {
     }
 }
 
-/// Resumes after a broken connection, and ends when the server can no longer give every change.
+/// Resumes after a broken connection, from the present state if the server can no longer give every change.
 async fn follow(api: Api, query: String, mut version: String, log: Arc<Mutex<Log>>) {
     loop {
         let request = api.request(Method::GET, &format!("{query}watch=true&resourceVersion={version}"));
@@ -103,7 +108,11 @@ async fn follow(api: Api, query: String, mut version: String, log: Arc<Mutex<Log
                         "ADDED" => ChangeKind::Added,
                         "MODIFIED" => ChangeKind::Modified,
                         "DELETED" => ChangeKind::Deleted,
-                        _ => return log.lock().gap = Some(event),
+                        _ => {
+                            log.lock().gap = Some(event);
+                            version.clear();
+                            continue;
+                        }
                     };
                     event.text("/object/metadata/resourceVersion").clone_into(&mut version);
                     log.lock().changes.push(Change { kind, object: event["object"].take() });

@@ -10,6 +10,7 @@ mod discovery;
 mod hetzner;
 mod huawei;
 mod images;
+mod faults;
 mod lease;
 mod lifecycle;
 mod logic;

@@ -31,6 +31,7 @@
 
 pub mod azure;
 mod config;
+pub mod faults;
 mod flags;
 pub mod haproxy;
 pub mod hetzner;

@@ -134,6 +134,11 @@ impl World {
         self.secrets.add(secret);
     }
 
+    /// [`Self::conceal`] for all that is secret in the data of a Secret.
+    pub(crate) fn conceal_data(&self, data: &[(&str, &str)]) {
+        self.secrets.add_data(data);
+    }
+
     /// Keeps something, such as another cloud's simulator, until the operators have ended.
     pub fn keep(&self, thing: impl Any + Send) {
         self.kept.lock().push(Box::new(thing));
@@ -201,7 +206,7 @@ impl World {
             let events = client.try_read("/api/v1/events").await;
             texts.extend(events.map(|events| ("an event".to_owned(), format!("{events:#}"))));
         }
-        let statuses = self.configs.versions().into_iter().map(|config| config["status"].to_string());
+        let statuses = self.configs.versions_despite_gaps().into_iter().map(|config| config["status"].to_string());
         texts.extend(statuses.map(|status| ("a config's status".to_owned(), status)));
         texts
     }

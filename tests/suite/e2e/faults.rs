@@ -1,0 +1,8 @@
+//! A short fault run. `hack/faults` makes a long one.
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_kind_of_fault_leaves_the_five_guarantees_intact() {
+    let report = suite::faults::run(1, 100, None).await;
+    println!("{report}");
+    assert!(report.passed());
+}

@@ -1,0 +1,142 @@
+//! One user cluster with its cloud, its config and policy, and the network between it and the replicas.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use sandbox::{Api, Cluster, Front, Identity, NodeBuilder, Object, Proxy, Refusal, ServiceBuilder, path};
+use serde_json::{Value, json};
+
+use super::checks::{Evidence, FOREIGN_NAME, State};
+use super::clouds::{self, Cloud, Undo};
+use super::schedule::{Change, Credentials, Provider, TICK};
+use super::users::{APPLY, Errands, MERGE, Users, insist};
+use crate::{Config, MINOR, World};
+
+pub struct Site {
+    pub provider: Provider,
+    pub cloud: Arc<dyn Cloud>,
+    pub link: Arc<Proxy>,
+    pub front: Front,
+    users: Arc<Users>,
+    seed: Api,
+    config: Config,
+    in_cluster: Errands,
+    in_seed: Arc<Errands>,
+    planted: Vec<String>,
+    pub cluster: Cluster,
+}
+
+impl Site {
+    pub async fn start(world: &World, provider: Provider) -> Self {
+        let cluster = Cluster::private_with_answers(MINOR).await;
+        let (cloud, front) = (clouds::start(provider, world, &cluster).await, Front::start(&cluster).await);
+        let link = Arc::new(Proxy::start(front.address()).await);
+        let kubeconfig = cluster.kubeconfig_via(Identity::OperatorToken, &link.url());
+        let config = world.config(&provider.name(), &cluster).kubeconfig(&kubeconfig);
+        Self {
+            config: cloud.configure(config).create().await,
+            users: Arc::new(Users { api: Api::clone(&cluster), cloud: cloud.clone(), truth: Default::default() }),
+            seed: Api::clone(&world.seed),
+            in_cluster: Errands::new(),
+            in_seed: Arc::new(Errands::new()),
+            planted: Vec::new(),
+            provider,
+            cloud,
+            link,
+            front,
+            cluster,
+        }
+    }
+
+    pub fn change(&self, change: Change) {
+        self.in_cluster.add(self.users.clone().make(change));
+    }
+
+    pub fn recover_nodes(&self) {
+        self.in_cluster.add(self.users.clone().recover());
+    }
+
+    fn policy_path(&self) -> String {
+        format!("/apis/cloudseed.dev/v1alpha1/providerversionpolicies/{}", self.provider.name())
+    }
+
+    pub fn set_policy(&self, logic: &str) {
+        let policy = json!({
+            "apiVersion": "cloudseed.dev/v1alpha1",
+            "kind": "ProviderVersionPolicy",
+            "metadata": {"name": self.provider.name()},
+            "spec": {
+                "provider": self.provider.name(),
+                "versions": [{"kubernetes": MINOR, "logic": logic}],
+                "rollout": {"soak": "2s", "deadline": "30s"},
+            },
+        });
+        let (seed, path) = (self.seed.clone(), self.policy_path() + "?fieldManager=owner&force=true");
+        self.in_seed.add(async move { drop(insist(&seed, APPLY, &path, &policy, &[]).await) });
+    }
+
+    /// Puts other credentials in place. Undoing that revokes the old ones after a rotation, and else brings them back.
+    pub fn change_credentials(&self, world: &World, credentials: Credentials) -> Undo {
+        let (seed, errands, namespace) = (self.seed.clone(), self.in_seed.clone(), self.config.namespace.clone());
+        let store = move |secret: Option<(&'static str, &'static str, String)>| {
+            let Some((name, key, text)) = secret else { return };
+            let (seed, path) = (seed.clone(), path::secret(&namespace, name));
+            errands
+                .add(async move { drop(insist(&seed, MERGE, &path, &json!({"stringData": {key: text}}), &[]).await) });
+        };
+        let (issued, cloud) = (self.cloud.issue(credentials), self.cloud.clone());
+        issued.secret.iter().for_each(|(_, key, text)| world.conceal_data(&[(key, text)]));
+        store(issued.secret);
+        Box::new(move || {
+            store(cloud.restore());
+            (issued.undo)()
+        })
+    }
+
+    /// Adds a dead Node of another cloud, another controller's Service, and the cloud's own foreign things.
+    pub async fn plant_foreign(&mut self) {
+        let node = NodeBuilder::new(FOREIGN_NAME).provider_id("metal://1").untainted().not_ready();
+        self.cluster.register(node.label("node.kubernetes.io/exclude-from-external-load-balancers", "true")).await;
+        self.cluster
+            .create_service(ServiceBuilder::new(FOREIGN_NAME).spec("loadBalancerClass", "example.com/lb"))
+            .await;
+        let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+        self.cluster.patch_status(&path::service("default", FOREIGN_NAME), &status).await;
+        self.cloud.plant_foreign();
+        self.planted = self.cloud.foreign();
+    }
+
+    /// Empty if the API server does not say at once.
+    pub async fn lease_holder(&self) -> String {
+        let lease = tokio::time::timeout(TICK * 3, self.cluster.try_read(path::CCM_LEASE)).await;
+        lease.ok().and_then(Result::ok).unwrap_or_default().text("/spec/holderIdentity").to_owned()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_cluster.are_done() && self.in_seed.are_done()
+    }
+
+    pub async fn state(&self) -> Result<State, Refusal> {
+        let items = |list: Value| list.items("/items").to_vec();
+        let truth = self.users.truth.lock().clone();
+        Ok(State {
+            config: self.seed.try_read(&self.config.path()).await?,
+            policy: self.seed.try_read(&self.policy_path()).await?,
+            nodes: items(self.cluster.try_read(path::NODES).await?),
+            services: items(self.cluster.try_read(&path::services("default")).await?),
+            holdings: self.cloud.holdings(),
+            truth,
+        })
+    }
+
+    pub async fn evidence(&self) -> Evidence {
+        Evidence {
+            state: self.state().await.expect("read the final state"),
+            requests: self.cluster.requests_by_operator(),
+            cloud_writes: self.cloud.writes(),
+            now: (Instant::now(), jiff::Timestamp::now()),
+            foreign_before: self.planted.clone(),
+            foreign_after: self.cloud.foreign(),
+        }
+    }
+}
