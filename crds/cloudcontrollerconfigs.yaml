@@ -779,6 +779,11 @@ spec:
                         fingerprint:
                           description: A one-way digest that changes with the login.
                           type: string
+                        followsProven:
+                          description: >-
+                            Whether it took the place of a proven login. If so, nothing is built with it
+                            until it is proven too.
+                          type: boolean
                         name:
                           description: Which of the provider's logins this is.
                           type: string

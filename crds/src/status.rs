@@ -164,6 +164,9 @@ pub struct CredentialStatus {
     /// The providerIDs and Service addresses that would prove it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub witnesses: Vec<String>,
+    /// Whether it took the place of a proven login. If so, nothing is built with it until it is proven too.
+    #[serde(default, rename = "followsProven", skip_serializing_if = "std::ops::Not::not")]
+    pub follows_proven: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -123,6 +123,7 @@ pub fn stored_safety(record: &SafetyRecord) -> SafetyStatus {
         fingerprint: proof.fingerprint.clone(),
         proven: proof.proven(),
         witnesses: proof.witnesses.clone(),
+        follows_proven: proof.follows_proven,
     });
     let controllers = TAKEOVER_KINDS.iter().filter(|(kind, _)| record.taken_over.contains(kind));
     let takeover =
@@ -145,8 +146,8 @@ pub fn remembered_safety(status: Option<&ConfigStatus>, cluster_id: &str) -> Saf
     let mut record = SafetyRecord::default();
     let same_cluster = status.filter(|status| status.cluster_id.as_deref() == Some(cluster_id));
     let Some(stored) = same_cluster.and_then(|status| status.safety.clone()) else { return record };
-    for CredentialStatus { name, fingerprint, witnesses, .. } in stored.credentials {
-        record.proofs.insert(name, Proof { fingerprint, witnesses });
+    for CredentialStatus { name, fingerprint, witnesses, follows_proven, .. } in stored.credentials {
+        record.proofs.insert(name, Proof { fingerprint, witnesses, follows_proven });
     }
     let TakeoverStatus { controllers, pending } = stored.takeover.unwrap_or_default();
     let taken_over = TAKEOVER_KINDS.into_iter().filter(|(_, name)| controllers.iter().any(|stored| stored == name));
@@ -199,7 +200,10 @@ mod tests {
     #[test]
     fn the_stored_form_of_the_safety_record_opens_whole() {
         let stored = json!({
-            "credentials": [{"name": "cloud", "fingerprint": "f", "proven": false, "witnesses": ["hcloud://1"]}],
+            "credentials": [
+                {"name": "cloud", "fingerprint": "f", "proven": false, "witnesses": ["hcloud://1"]},
+                {"name": "robot", "fingerprint": "g", "proven": true, "followsProven": true},
+            ],
             "takeover": {"controllers": ["nodes", "loadBalancers", "routes"], "pending": ["routes", "u1"]},
             "approvedPlan": "p",
             "approvedActions": ["u1/a", "u1/b"],

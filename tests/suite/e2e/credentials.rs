@@ -50,8 +50,16 @@ async fn a_token_for_the_wrong_project_destroys_nothing_without_approval() {
     // The same names there prove nothing.
     let wrong = world.hetzner.project();
     wrong.add_server("w1");
+    wrong.add_server("w3");
     config.set_token(&wrong.token()).await;
     config.wait_finding("Cluster", "CredentialsUnproven").await;
+    prod.join("w3").await;
+    cluster.create_service(ServiceBuilder::new("new")).await;
+    for object in ["Node/w3", "Service/default/new"] {
+        config.wait_held(object, "UnprovenCredentials").await;
+    }
+    assert_eq!(cluster.get(&path::node("w3")).await.provider_id(), None);
+    cluster.delete(&path::node("w3")).await;
     cluster.set_ready("w1", false).await;
     cluster.delete(&path::service("default", "doomed")).await;
 

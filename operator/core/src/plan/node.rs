@@ -111,6 +111,12 @@ fn from_instance(
     if joined_untainted {
         check_same_machine(node, instance)?;
     }
+    if node.provider_id.is_none()
+        && proposals.withholds(&node.object(), format!("set providerID {}", instance.provider_id))
+    {
+        let message = "a machine has the Node's name, but the new credentials may be another project's; correct them";
+        return Err((reason::CREDENTIALS_UNPROVEN, message.to_owned()));
+    }
     if let Some(action) = &instance.pending_setup {
         proposals.note(&node.object(), action);
     }

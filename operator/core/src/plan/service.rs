@@ -53,7 +53,10 @@ pub fn plan(
             // A change of type wipes the status, and with it the knowledge of whether there was an address.
             let had_address = !service.ingress.is_empty() || !service.load_balancer;
             let effect = if had_address { Effect::Release } else { Effect::Harmless };
-            proposals.admit(&service.object(), effect, "remove the finalizer").then_some(ServiceStep::Release)
+            let (object, action) = (service.object(), "remove the finalizer");
+            // Without an address it may still have half a balancer, in the project that the last credentials saw.
+            let withheld = !had_address && proposals.withholds(&object, action);
+            (!withheld && proposals.admit(&object, effect, action)).then_some(ServiceStep::Release)
         }
         _ => None,
     };

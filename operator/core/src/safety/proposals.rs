@@ -57,6 +57,8 @@ pub struct Guard {
     pub inherited: bool,
     /// The credentials that see it may be another project's.
     pub unproven: bool,
+    /// They also took the place of proven ones, so the cluster's own project is known to exist.
+    pub supplanting: bool,
     /// It is a Service with an address in its status.
     pub published: bool,
     /// It is a Service that was deleted or changed its type.
@@ -70,6 +72,8 @@ pub struct Guard {
 impl Guard {
     fn hold(&self, kind: Kind, effect: Effect) -> Option<Hold> {
         match effect {
+            Effect::Provision if self.supplanting => Some(Hold::UnprovenCredentials),
+            Effect::Harmless | Effect::Provision => None,
             _ if self.orphan => Some(Hold::Orphan),
             Effect::Readdress | Effect::DeleteNode | Effect::Release if self.unproven => {
                 Some(Hold::UnprovenCredentials)
@@ -95,9 +99,9 @@ impl Change {
         !matches!(self.effect, Effect::Harmless | Effect::Provision)
     }
 
-    /// What an approval names. Replacing an address takes several steps, which one approval covers.
+    /// What an approval names. Providing or replacing an address takes several steps, which one approval covers.
     pub fn id(&self) -> String {
-        let step = if self.effect == Effect::Readdress { "readdress" } else { &self.action };
+        let step = if matches!(self.effect, Effect::Provision | Effect::Readdress) { "readdress" } else { &self.action };
         short_digest([&self.object.uid, step])
     }
 }
@@ -137,12 +141,24 @@ impl Proposals {
             change.effect = Effect::Readdress;
             change.action.push_str(", which replaces the published address");
         }
-        if let Some(guard) = guard.filter(|_| change.destructive()) {
+        if let Some(guard) = guard {
             change.hold = guard.hold(object.kind, change.effect).filter(|_| !guard.approved.contains(&change.id()));
         }
         let admitted = change.hold.is_none();
         self.changes.push(change);
         admitted
+    }
+
+    /// For a change that removes nothing, but would make a wrong project's answer permanent. If that has to wait, it
+    /// is recorded as held. Otherwise nothing is recorded.
+    #[must_use = "a change that is withheld must not be written"]
+    pub fn withholds(&mut self, object: &Object, action: impl AsRef<str>) -> bool {
+        let Some(guard) = self.guards.get(&object.uid).filter(|guard| guard.supplanting) else { return false };
+        let (action, hold) = (clip(action.as_ref(), 300), Some(Hold::UnprovenCredentials));
+        let change = Change { object: object.clone(), effect: Effect::Harmless, action, hold };
+        let withheld = !guard.approved.contains(&change.id());
+        self.changes.extend(withheld.then_some(change));
+        withheld
     }
 
     /// Records a harmless change, which is always admitted.

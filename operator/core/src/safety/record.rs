@@ -30,6 +30,8 @@ pub struct Proof {
     pub fingerprint: String,
     /// What the cluster had when the credential was first seen. Emptied by the proof.
     pub witnesses: Vec<String>,
+    /// Some earlier credential of this name was proven.
+    pub follows_proven: bool,
 }
 
 impl Proof {
@@ -48,9 +50,11 @@ impl SafetyRecord {
     /// see, the most telling first.
     pub fn meet(&mut self, credential: &Credential, possessions: &[String]) {
         let fingerprint = short_digest([&credential.fingerprint]);
-        if self.proofs.get(credential.name).is_none_or(|proof| proof.fingerprint != fingerprint) {
+        let last = self.proofs.get(credential.name);
+        if last.is_none_or(|proof| proof.fingerprint != fingerprint) {
+            let follows_proven = last.is_some_and(|last| last.proven() || last.follows_proven);
             let witnesses = possessions.iter().take(WITNESS_LIMIT).cloned().collect();
-            self.proofs.insert(credential.name.to_owned(), Proof { fingerprint, witnesses });
+            self.proofs.insert(credential.name.to_owned(), Proof { fingerprint, witnesses, follows_proven });
         }
     }
 
@@ -77,6 +81,7 @@ impl SafetyRecord {
         Guard {
             inherited: !self.taken_over.contains(&object.kind) || self.inherited.contains(&object.uid),
             unproven: !self.proven(credential),
+            supplanting: self.proofs.get(credential).is_some_and(|proof| proof.follows_proven && !proof.proven()),
             approved: self.approved.get(&object.uid).cloned().unwrap_or_default(),
             ..Guard::default()
         }

@@ -185,3 +185,28 @@ fn unproven_credentials_remove_no_route() {
     assert!(!proposals.admit(&Object::routes(), Effect::Remove, "remove route 10.244.1.0/24"));
     assert!(proposals.admit(&Object::routes(), Effect::Harmless, "add route 10.244.2.0/24"));
 }
+
+#[test]
+fn credentials_that_supplant_proven_ones_build_nothing_until_they_are_proven() {
+    let held = |record: &SafetyRecord| {
+        let web = service("web");
+        let withheld = Proposals::guarding(&web, record.guard(&web, TOKEN)).withholds(&web, "remove the finalizer");
+        assert_eq!(withheld, propose(record, "web", Effect::Provision, "create a balancer").hold.is_some());
+        withheld
+    };
+    let mut record = SafetyRecord::default();
+    meet(&mut record, "first", &["cloud://1"]);
+    assert!(!held(&record), "no other project is known");
+    record.resolved(TOKEN, "cloud://1");
+    for token in ["wrong", "wrong again", "right"] {
+        meet(&mut record, token, &["cloud://1"]);
+        assert!(held(&record), "{token}");
+    }
+
+    let mut approved = record.clone();
+    let change = propose(&record, "web", Effect::Provision, "create an address");
+    assert!(approved.approve(&record.plan_id(&[&change]).unwrap(), &[&change]));
+    assert_eq!(propose(&approved, "web", Effect::Provision, "create a frontend").hold, None);
+    record.resolved(TOKEN, "cloud://1");
+    assert!(!held(&record));
+}
