@@ -44,6 +44,9 @@ pub struct Demands {
     waiting_since: BTreeMap<String, Instant>,
     /// When each was first seen in its present stage.
     entered: BTreeMap<String, Timestamp>,
+    /// Whether the provider knows of all that the cloud has for a Service, and so would not overlook it in a listing.
+    /// There is no entry until this session has seen the Service's balancer, or its beginning.
+    accounted: BTreeMap<String, bool>,
 }
 
 impl Demands {
@@ -83,7 +86,25 @@ impl Demands {
         self.entered.get(uid).copied()
     }
 
+    pub fn is_accounted(&self, uid: &str) -> bool {
+        self.accounted.get(uid) == Some(&true)
+    }
+
+    pub fn set_accounted(&mut self, uid: &str, accounted: bool) {
+        if self.groups.contains_key(uid) {
+            self.accounted.insert(uid.to_owned(), accounted);
+        }
+    }
+
+    /// Seeing the balancer does not settle what became of an unanswered write.
+    pub fn sighted(&mut self, uid: &str) {
+        if !self.accounted.contains_key(uid) {
+            self.set_accounted(uid, true);
+        }
+    }
+
     pub fn remove(&mut self, uid: &str) {
+        self.accounted.remove(uid);
         self.entered.remove(uid);
         self.waiting_since.remove(uid);
         if let Some(group) = self.groups.remove(uid) {

@@ -10,11 +10,12 @@ use cloudseed_core::{
     finding::{Finding, reason},
     model::Service,
     plan::{
+        lifecycle::CONFIRMATION_GAP,
         node_set::NodeSet,
         service::{self, ServicePlan, ServiceStep},
     },
     provider::{AnyBalancers, BalancerInput, Call, CloudError, Demand, ErrorClass, Fence, Outcome, State, Writes},
-    safety::{Change, Guard, Proposals, service_witness},
+    safety::{Change, Effect, Guard, Proposals, service_witness},
 };
 use futures::{StreamExt, stream};
 
@@ -23,7 +24,7 @@ use super::{
     demands::{Claim, Stage},
     events::SERVICE_SOURCE,
     ledger::{Author, Report},
-    queue::{Cause, Next, Pass},
+    queue::{Cause, Next, Pass, Trigger},
     setback,
 };
 
@@ -67,11 +68,24 @@ struct PlannedService {
     changes: Vec<Change>,
 }
 
+impl PlannedService {
+    /// Whether the plan acts on something not being in the cloud, where a listing may only lag or have skipped it.
+    fn rests_on_absence(&self, accounted: bool) -> bool {
+        let plans = |effect| self.changes.iter().any(|change| change.effect == effect && change.hold.is_none());
+        let lets_go = self.plan.step == Some(ServiceStep::Release)
+            || (self.claim.stage == Stage::Vanished && self.outcome.state == State::Absent);
+        let lost = plans(Effect::Readdress) && self.outcome.found_addresses.is_empty();
+        lost || (!accounted && (lets_go || plans(Effect::Provision) || plans(Effect::Readdress)))
+    }
+}
+
 impl<'a> GroupPass<'a> {
     async fn run(mut self) -> Next {
         let (session, trigger) = (self.session, self.pass.trigger);
         let mut confirmed = trigger.cause == Cause::Changed;
         let mut last_round = None;
+        // The Services that were in doubt a moment ago, with no write since.
+        let mut doubted = Vec::new();
         for _ in 0..ROUNDS {
             let claims = self.claims().await;
             if claims.is_empty() {
@@ -90,6 +104,11 @@ impl<'a> GroupPass<'a> {
                 continue;
             }
             let Some(fence) = session.fence() else { return self.conclude(planned.services) };
+            if self.must_look_again(&planned.services, &mut doubted) {
+                tokio::time::sleep(CONFIRMATION_GAP).await;
+                self.call = session.confirming_call(Trigger::now(Cause::Changed));
+                continue;
+            }
 
             let changing: BTreeSet<&str> =
                 planned.cloud_changes.iter().map(|change| change.object.uid.as_str()).collect();
@@ -123,6 +142,9 @@ impl<'a> GroupPass<'a> {
                 for uid in changing.iter().filter(|uid| failure.service.as_deref().is_none_or(|failed| failed == **uid))
                 {
                     self.errors.entry((*uid).to_owned()).or_insert_with(|| failure.error.clone());
+                    if matches!(failure.error.class, ErrorClass::UnknownOutcome | ErrorClass::Unavailable) {
+                        session.state().demands.set_accounted(uid, false);
+                    }
                 }
             }
             self.call = self.call.fresh();
@@ -131,6 +153,27 @@ impl<'a> GroupPass<'a> {
         let restless = CloudError::new(ErrorClass::Conflict, "the load balancer keeps changing, and does not settle");
         let claims = session.state().demands.of_group(&self.group);
         self.set_back(&claims, &restless).max(Next::RETRY)
+    }
+
+    /// An absence that would cost a duplicate, a leak or an address is believed only when it is seen twice.
+    fn must_look_again(&self, services: &[PlannedService], doubted: &mut Vec<String>) -> bool {
+        let demands = &mut self.session.state().demands;
+        let mut in_doubt = Vec::new();
+        for planned in services {
+            let uid = &planned.claim.service.uid;
+            if !planned.outcome.found_addresses.is_empty() {
+                demands.sighted(uid);
+            }
+            if planned.rests_on_absence(demands.is_accounted(uid)) {
+                in_doubt.push(uid.clone());
+            }
+        }
+        if in_doubt.iter().all(|uid| doubted.contains(uid)) {
+            doubted.drain(..).for_each(|uid| demands.set_accounted(&uid, true));
+            return false;
+        }
+        doubted.extend(in_doubt);
+        true
     }
 
     /// The group's Services. The finalizer comes first: nothing is built for a Service that could vanish unseen.
@@ -150,6 +193,7 @@ impl<'a> GroupPass<'a> {
             match written {
                 Ok(update) => {
                     session.absorb(update);
+                    session.state().demands.set_accounted(&claim.service.uid, true);
                     self.announce(&claim);
                 }
                 Err(error) => drop(self.errors.insert(claim.service.uid.clone(), setback::of_cluster(error))),

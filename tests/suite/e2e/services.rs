@@ -137,3 +137,19 @@ async fn a_failing_cloud_is_a_finding_and_another_class_is_no_second_writer() {
     assert_eq!(project.balancers(), []);
     assert!(history.versions().iter().all(|config| !config["status"].to_string().contains("SecondWriter")));
 }
+
+#[tokio::test]
+async fn a_balancer_that_listings_skip_for_a_moment_is_not_left_behind() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let (first, web) = (world.operator().await, path::service("default", "web"));
+    prod.expose(ServiceBuilder::new("web")).await;
+    first.terminate().await;
+
+    // The next operator has never seen the balancer, so it cannot ask for it by ID.
+    prod.cluster.delete(&web).await;
+    prod.project.inject_times(Match::get("/load_balancers"), Fault::Skip(prod.project.balancers()[0].id), 4);
+    world.operator().await;
+    prod.cluster.wait_gone(&web).await;
+    assert_eq!(prod.project.balancers(), []);
+}

@@ -101,7 +101,8 @@ impl Change {
 
     /// What an approval names. Providing or replacing an address takes several steps, which one approval covers.
     pub fn id(&self) -> String {
-        let step = if matches!(self.effect, Effect::Provision | Effect::Readdress) { "readdress" } else { &self.action };
+        let step =
+            if matches!(self.effect, Effect::Provision | Effect::Readdress) { "readdress" } else { &self.action };
         short_digest([&self.object.uid, step])
     }
 }
