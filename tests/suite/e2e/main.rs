@@ -7,6 +7,7 @@ mod chart;
 mod cli;
 mod credentials;
 mod discovery;
+mod faults;
 mod hetzner;
 mod huawei;
 mod images;
