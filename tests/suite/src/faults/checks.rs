@@ -221,10 +221,12 @@ fn status_differences(State { config, policy, .. }: &State) -> Vec<String> {
     if !config.is_ready() {
         found.push(format!("the config is not Ready: {}", config.message()));
     }
-    // A rollout that met faults may rightly end in a rollback.
+    // A rollout that met faults may rightly roll back, or ask a person since it has no evidence.
     let arrived = config.logic() == policy.text("/spec/versions/0/logic");
     let phase = policy.text("/status/minors/0/phase");
-    if !(policy.is_current() && (phase == "RolledBack" || (phase == "Complete" && arrived))) {
+    if !(policy.is_current()
+        && (matches!(phase, "RolledBack" | "AwaitingApproval") || (phase == "Complete" && arrived)))
+    {
         found.push(format!("the config runs {}, and the policy has {}", config.logic(), policy["status"]["minors"]));
     }
     found

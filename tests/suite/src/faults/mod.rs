@@ -67,8 +67,8 @@ pub async fn run(seed: u64, faults: usize, logs: Option<&Path>) -> Report {
         run.storm(schedule, faults).await;
         run.report.calm = run.settle(RESYNC + TICK).await;
     }
-    for site in &run.sites {
-        let evidence = site.evidence().await;
+    for site in &mut run.sites {
+        let evidence = site.evidence();
         run.report.judge(site.provider, &evidence);
         run.journal.extend(evidence.journal().map(|(at, line)| format!("{at:.3} {} {line}", site.provider.name())));
     }
@@ -174,10 +174,7 @@ impl Run {
         let (started, mut rest) = (Instant::now(), None::<(Instant, usize)>);
         while started.elapsed() < PATIENCE {
             self.end_faults().await;
-            let is_right = async |site: &Site| {
-                site.is_idle() && site.state().await.is_ok_and(|state| checks::differences(&state).is_empty())
-            };
-            let right = join_all(self.sites.iter().map(is_right)).await.into_iter().all(|right| right);
+            let right = join_all(self.sites.iter_mut().map(Site::is_right)).await.into_iter().all(|right| right);
             let writes = self.sites.iter().map(|site| site.cloud.writes().len()).sum();
             rest = right.then(|| rest.filter(|rest| rest.1 == writes).unwrap_or((Instant::now(), writes)));
             if let Some((since, _)) = rest.filter(|rest| rest.0.elapsed() >= quiet) {

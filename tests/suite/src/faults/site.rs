@@ -6,7 +6,7 @@ use std::time::Instant;
 use sandbox::{Api, Cluster, Front, Identity, NodeBuilder, Object, Proxy, Refusal, ServiceBuilder, path};
 use serde_json::{Value, json};
 
-use super::checks::{Evidence, FOREIGN_NAME, State};
+use super::checks::{Evidence, FOREIGN_NAME, State, differences};
 use super::clouds::{self, Cloud, Undo};
 use super::schedule::{Change, Credentials, Provider, TICK};
 use super::users::{APPLY, Errands, MERGE, Users, insist};
@@ -23,6 +23,7 @@ pub struct Site {
     in_cluster: Errands,
     in_seed: Arc<Errands>,
     planted: Vec<String>,
+    last_state: Option<State>,
     pub cluster: Cluster,
 }
 
@@ -40,6 +41,7 @@ impl Site {
             in_cluster: Errands::new(),
             in_seed: Arc::new(Errands::new()),
             planted: Vec::new(),
+            last_state: None,
             provider,
             cloud,
             link,
@@ -112,11 +114,14 @@ impl Site {
         lease.ok().and_then(Result::ok).unwrap_or_default().text("/spec/holderIdentity").to_owned()
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.in_cluster.are_done() && self.in_seed.are_done()
+    /// Whether all is as it should be. What it saw is kept as evidence.
+    pub async fn is_right(&mut self) -> bool {
+        let idle = self.in_cluster.are_done() && self.in_seed.are_done();
+        let Ok(state) = self.state().await else { return false };
+        differences(self.last_state.insert(state)).is_empty() && idle
     }
 
-    pub async fn state(&self) -> Result<State, Refusal> {
+    async fn state(&self) -> Result<State, Refusal> {
         let items = |list: Value| list.items("/items").to_vec();
         let truth = self.users.truth.lock().clone();
         Ok(State {
@@ -129,9 +134,9 @@ impl Site {
         })
     }
 
-    pub async fn evidence(&self) -> Evidence {
+    pub fn evidence(&mut self) -> Evidence {
         Evidence {
-            state: self.state().await.expect("read the final state"),
+            state: self.last_state.take().expect("the API servers have answered"),
             requests: self.cluster.requests_by_operator(),
             cloud_writes: self.cloud.writes(),
             now: (Instant::now(), jiff::Timestamp::now()),
