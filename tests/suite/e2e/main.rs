@@ -11,7 +11,6 @@ mod faults;
 mod hetzner;
 mod huawei;
 mod images;
-mod faults;
 mod lease;
 mod lifecycle;
 mod logic;
