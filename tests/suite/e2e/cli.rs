@@ -235,7 +235,7 @@ async fn no_command_tries_a_doubtful_robot_login() {
 #[tokio::test]
 async fn status_puts_the_worst_first_and_passes_on_no_control_code() {
     let world = World::new().await;
-    assert_eq!(answer(&world, "status", 0).await, json!({"clusters": []}));
+    assert_eq!(answer(&world, "status", 0).await, json!({"clusters": [], "discovery": []}));
     let plan = |actions: u32| json!({"actions": actions, "destructive": 0, "held": 0});
     let hostile = "a\u{1b}]0;x\u{7}\u{9b}2J\nb";
     let finding = json!({"object": hostile, "reason": hostile, "message": hostile});
