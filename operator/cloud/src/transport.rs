@@ -18,6 +18,8 @@ use crate::{Budget, Request, Response, request::passing_class};
 /// cannot first reach the cloud under another holder.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// An idle HTTP/1.1 connection keeps a buffer as large as its largest answer, and a restart opens one for each cluster.
+const IDLE_CONNECTIONS: usize = 32;
 const READ_RETRY_DELAYS_MS: [u64; 2] = [100, 400];
 
 /// One finished request, for the metrics.
@@ -126,6 +128,7 @@ fn builder() -> reqwest::ClientBuilder {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(TIMEOUT)
+        .pool_max_idle_per_host(IDLE_CONNECTIONS)
         .http2_keep_alive_interval(Duration::from_secs(10))
 }
 
