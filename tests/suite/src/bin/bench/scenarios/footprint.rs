@@ -55,14 +55,12 @@ impl Served {
         let operator = site::operator(&world, options, "cloudseed-0").await;
         let mut sites = Vec::new();
         for number in 0..clusters {
-            sites.push(Site::new(&format!("c{number}"), world.hetzner.project()).await);
-        }
-        each(&sites, async |site| {
+            let site = Site::new(&format!("c{number}"), world.hetzner.project()).await;
             let config = site.activate(&world).await;
             site.populate(NODES, SERVICES).await;
             config.wait_settled().await;
-        })
-        .await;
+            sites.push(site);
+        }
         Self { operator, _world: world, sites }
     }
 

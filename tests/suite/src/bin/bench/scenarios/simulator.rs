@@ -61,8 +61,9 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
     assert!(refused.is_empty(), "the simulator refused:\n{}", refused.join("\n"));
     let events = cluster.list("/api/v1/events?fieldSelector=type=Warning").await;
     let warnings = events.iter().map(|event| format!("{}: {}", event.text("/reason"), event.text("/message")));
-    // A Node's first sync comes before its providerID.
-    let warnings: Vec<_> = warnings.filter(|warning| !warning.starts_with("UnknownProviderIDPrefix")).collect();
+    // Stock's controllers race: a Node's first sync may come before its providerID and its addresses.
+    let early = ["UnknownProviderIDPrefix", "not part of routes target addresses"];
+    let warnings: Vec<_> = warnings.filter(|warning| !early.iter().any(|text| warning.contains(text))).collect();
     assert!(warnings.is_empty(), "the stock CCM warned:\n{}", warnings.join("\n"));
     assert!(stock.exit_status().is_none(), "the stock CCM has exited");
     sheet.note(format!(
