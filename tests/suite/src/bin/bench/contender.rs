@@ -15,7 +15,7 @@ pub async fn contest<const ROWS: usize>(
     work: impl AsyncFn(&Site) -> [Figure; ROWS],
 ) {
     let (mut theirs, mut ours) = (Vec::new(), Vec::new());
-    for _ in 0..options.size(5, 1) {
+    for _ in 0..options.rounds.unwrap_or(options.size(5, 1)) {
         let world = site::world().await;
         if let Some(binary) = &options.stock {
             let site = Site::new("stock", world.hetzner.project()).await;

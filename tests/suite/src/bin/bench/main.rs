@@ -12,7 +12,7 @@ mod site;
 mod stock;
 
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -43,9 +43,12 @@ pub struct Options {
     /// Also write the results here, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Also draw the comparisons with the stock CCM here, as SVG
-    #[arg(long, value_name = "FILE", requires = "stock")]
-    chart: Option<PathBuf>,
+    /// Run nothing, and print the comparisons in these JSON results as an SVG chart
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "scenarios")]
+    chart: Vec<PathBuf>,
+    /// How often the stock CCM and cloudseed each do the work that is timed [default: 5]
+    #[arg(long, value_name = "COUNT", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    rounds: Option<usize>,
 }
 
 fn scenario_names() -> PossibleValuesParser {
@@ -67,9 +70,19 @@ impl Options {
     }
 }
 
+fn results(file: &Path) -> anyhow::Result<serde_json::Value> {
+    Ok(serde_json::from_slice(&std::fs::read(file)?)?)
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     let mut options = Options::parse();
+    if !options.chart.is_empty() {
+        let results =
+            options.chart.iter().map(|file| results(file).with_context(|| format!("read {}", file.display())));
+        print!("{}", chart::svg(&results.collect::<anyhow::Result<Vec<_>>>()?));
+        return Ok(ExitCode::SUCCESS);
+    }
     if let Some(stock) = &mut options.stock {
         *stock = stock.canonicalize().with_context(|| format!("no stock CCM at {}", stock.display()))?;
     }
@@ -82,10 +95,9 @@ async fn main() -> anyhow::Result<ExitCode> {
         let outcome = AssertUnwindSafe((scenario.run)(&options, &mut sheet)).catch_unwind().await;
         eprintln!("    took {:.0?}", started.elapsed());
         report.add(sheet, outcome.is_ok());
-        for (file, text) in [(&options.json, format!("{:#}\n", report.json())), (&options.chart, report.chart())] {
-            if let Some(file) = file {
-                std::fs::write(file, text).with_context(|| format!("write {}", file.display()))?;
-            }
+        if let Some(file) = &options.json {
+            std::fs::write(file, format!("{:#}\n", report.json()))
+                .with_context(|| format!("write {}", file.display()))?;
         }
     }
     print!("{report}");

@@ -5,8 +5,6 @@ use std::{fmt, fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::chart;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figure {
     value: f64,
@@ -123,19 +121,11 @@ impl Row {
         [self.what.clone()].into_iter().chain(figures).chain(ending).collect()
     }
 
-    /// `None` unless it is a comparison that was judged.
-    fn pair(&self) -> Option<chart::Pair> {
-        let (ratio, missed) = (self.ratio.filter(|_| self.table == Table::Comparison)?, !self.met?);
-        let verdict = format!("{}x{}", rounded(ratio), if missed { ", target missed" } else { "" });
-        let (what, stock, ours) = (self.what.clone(), self.base?.to_string(), self.figure.to_string());
-        Some(chart::Pair { what, stock, ours, ratio, verdict, missed })
-    }
-
     fn json(&self) -> Value {
         json!({
             "table": format!("{:?}", self.table).to_lowercase(), "what": self.what, "unit": self.figure.unit,
             "base": self.base.map(|base| base.value), "value": self.figure.value, "ratio": self.ratio,
-            "target": self.target, "met": self.met,
+            "target": self.target, "met": self.met, "cells": self.cells(),
         })
     }
 }
@@ -215,11 +205,6 @@ impl Report {
 
     pub fn passed(&self) -> bool {
         self.sheets.iter().all(|(_, passed)| *passed)
-    }
-
-    pub fn chart(&self) -> String {
-        let rows = self.sheets.iter().flat_map(|(sheet, _)| &sheet.rows);
-        chart::svg(&rows.filter_map(Row::pair).collect::<Vec<_>>())
     }
 
     pub fn json(&self) -> Value {
