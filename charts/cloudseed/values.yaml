@@ -81,7 +81,7 @@ http:
 
 # docs/performance.md tells how to size these. There is no CPU limit, since throttling delays Lease renewals.
 resources:
-  requests: {cpu: 100m, memory: 256Mi}
+  requests: {cpu: 250m, memory: 384Mi}
   limits: {memory: 2Gi}
 
 serviceAccount:
