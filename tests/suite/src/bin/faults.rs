@@ -13,7 +13,10 @@ struct Options {
     /// Decides the schedule of changes and faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// Go on until this many have fired, with every kind among them
+    /// Which faults
+    #[arg(long, default_value = "all")]
+    mix: suite::faults::Mix,
+    /// Go on until this many have fired, with every kind of the mix among them
     #[arg(long, value_name = "COUNT", default_value_t = 2000)]
     faults: usize,
     /// Write the replicas' logs here, with a journal of every step and write
@@ -23,8 +26,8 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Options { seed, faults, logs } = Options::parse();
-    let report = suite::faults::run(seed, faults, logs.as_deref()).await;
+    let Options { seed, mix, faults, logs } = Options::parse();
+    let report = suite::faults::run(seed, mix, faults, logs.as_deref()).await;
     print!("{report}");
     if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -18,6 +18,7 @@ use futures::future::join_all;
 use replicas::{RESYNC, Replicas};
 pub use report::Report;
 use sandbox::Cluster;
+pub use schedule::Mix;
 use schedule::{Fault, Kind, Provider, Schedule, Step, TICK};
 use site::Site;
 use tokio::time::{MissedTickBehavior, sleep};
@@ -46,15 +47,15 @@ struct Run {
     journal: Vec<String>,
 }
 
-/// Follows the seed's schedule until `faults` have fired and every kind is among them. It needs a runtime with several
-/// threads. The schedule, the audit logs' writes and the replicas' logs go to the directory `logs`.
-pub async fn run(seed: u64, faults: usize, logs: Option<&Path>) -> Report {
+/// Follows the seed's schedule until `faults` have fired and the mix's kinds are among them. It needs a runtime with
+/// several threads. The schedule, the audit logs' writes and the replicas' logs go to the directory `logs`.
+pub async fn run(seed: u64, mix: Mix, faults: usize, logs: Option<&Path>) -> Report {
     let world = World::with_seed(Cluster::private_seed(&World::crds()).await).await;
     let mut sites = Vec::new();
     for provider in Provider::ALL {
         sites.push(Site::start(&world, provider).await);
     }
-    let mut schedule = Schedule::new(seed);
+    let mut schedule = Schedule::new(seed, mix);
     for site in &sites {
         site.set_policy("v4");
         schedule.opening(site.provider).into_iter().for_each(|change| site.change(change));
@@ -85,12 +86,12 @@ impl Run {
     async fn storm(&mut self, schedule: Schedule, faults: usize) {
         let (started, mut ticks) = (Instant::now(), tokio::time::interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut progress = (0, Instant::now());
+        let (mut progress, mix) = ((0, Instant::now()), schedule.mix);
         for steps in schedule {
             ticks.tick().await;
             self.end_faults().await;
             let still_needed = faults.saturating_sub(self.report.total());
-            if still_needed == 0 && self.report.has_every_kind() {
+            if still_needed == 0 && (mix != Mix::All || self.report.has_every_kind()) {
                 break;
             }
             if progress.0 != still_needed {

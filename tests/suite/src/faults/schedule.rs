@@ -180,8 +180,18 @@ struct Inventory {
     services: BTreeMap<u32, u32>,
 }
 
+/// Which faults a run has.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Mix {
+    /// Every kind
+    All,
+    /// Long spells of another project's credentials, and nothing that costs a cluster its writer meanwhile
+    WrongProject,
+}
+
 /// Yields the steps of one [`TICK`] after another.
 pub struct Schedule {
+    pub mix: Mix,
     random: Rng,
     tick: u64,
     clusters: BTreeMap<Provider, Inventory>,
@@ -192,8 +202,9 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, mix: Mix) -> Self {
         Self {
+            mix,
             random: Rng::with_seed(seed),
             tick: 0,
             clusters: BTreeMap::new(),
@@ -259,6 +270,10 @@ impl Schedule {
     }
 
     fn credential_fault(&mut self) -> Step {
+        if self.mix == Mix::WrongProject {
+            let lasts = Duration::from_secs(self.random.u64(12..18));
+            return Step::Fault(Fault::Credentials(Credentials::OfAnotherProject), lasts);
+        }
         let all = [Credentials::Rotated, Credentials::Refused, Credentials::OfAnotherProject];
         let credentials = deal(&mut self.random, &mut self.credentials, &all);
         Step::Fault(Fault::Credentials(credentials), Duration::from_millis(self.random.u64(2000..7000)))
@@ -307,9 +322,10 @@ impl Iterator for Schedule {
         if self.random.u32(..150) == 0 {
             steps.push((self.provider(), Step::Policy(["v1", "v2", "v3", "v4"][self.random.usize(..4)])));
         }
-        if self.tick.is_multiple_of(TICKS_BETWEEN_CREDENTIALS) {
+        let between = TICKS_BETWEEN_CREDENTIALS * if self.mix == Mix::All { 1 } else { 2 };
+        if self.tick.is_multiple_of(between) {
             // In turn, so that one is over before the cluster's next begins.
-            let provider = Provider::ALL[(self.tick / TICKS_BETWEEN_CREDENTIALS % 4) as usize];
+            let provider = Provider::ALL[(self.tick / between % 4) as usize];
             steps.push((provider, self.credential_fault()));
         }
         let (due, victim) = self.next_blow;
@@ -317,7 +333,7 @@ impl Iterator for Schedule {
             // A Service changes just before, so that the blow falls on a plan half carried out.
             let roll = self.random.u32(46..100);
             steps.push((victim, Step::Change(self.change(victim, roll))));
-        } else if self.tick == due {
+        } else if self.tick == due && self.mix == Mix::All {
             steps.push((victim, self.blow()));
         }
         Some(steps)
@@ -331,7 +347,7 @@ mod tests {
     use super::*;
 
     fn first_minutes(seed: u64) -> Vec<(Provider, Step)> {
-        let mut schedule = Schedule::new(seed);
+        let mut schedule = Schedule::new(seed, Mix::All);
         Provider::ALL.into_iter().for_each(|provider| drop(schedule.opening(provider)));
         schedule.take(1800).flatten().collect()
     }
