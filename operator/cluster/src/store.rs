@@ -64,7 +64,7 @@ impl<T: Watched> Store<T> {
             return Ok(None);
         }
         let diff = self.set(update);
-        self.check_limits().map(|()| diff)
+        self.check_room_for(0).map(|()| diff)
     }
 
     /// Applies the answer to a request, which must not bring back an object that the watch has seen go.
@@ -104,8 +104,9 @@ impl<T: Watched> Store<T> {
         (!unchanged).then_some(Diff { uid, old, new })
     }
 
-    fn check_limits(&self) -> Result<(), ApiError> {
-        let excess = if self.entries.len() > T::LIMIT {
+    /// Fails if the store is past a limit, or would be with this many more objects.
+    pub(crate) fn check_room_for(&self, more: usize) -> Result<(), ApiError> {
+        let excess = if self.entries.len().saturating_add(more) > T::LIMIT {
             format!("the cluster has more than the limit of {} {}", T::LIMIT, T::NAME)
         } else if self.weight > limits::KEPT_BYTES {
             format!("the cluster's {} take more than the limit of {} MiB", T::NAME, limits::KEPT_BYTES >> 20)
@@ -166,6 +167,9 @@ mod tests {
         };
         assert_eq!(first_refusal(json!({})), Some((limits::NODES + 1, Fault::OverLimit)));
         let mut store = Store::default();
+        store.apply(node("u", 1, json!({}), "")).unwrap();
+        let fits = [limits::NODES - 1, limits::NODES, usize::MAX].map(|more| store.check_room_for(more).is_ok());
+        assert_eq!(fits, [true, false, false]);
         let value = Arc::new(Node { provider_id: Some("x".repeat(limits::KEPT_BYTES)), ..Node::default() });
         let entry = Entry { value, resource_version: "1".into(), malformed: None, foreign_write: None };
         assert_eq!(store.apply(Update { uid: "u".into(), entry: Some(entry) }).unwrap_err().fault, Fault::OverLimit);

@@ -41,6 +41,8 @@ struct PageMetadata {
     resource_version: String,
     #[serde(default)]
     r#continue: String,
+    #[serde(default)]
+    remaining_item_count: usize,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +68,10 @@ impl Client {
                 objects.apply(wire::decode(item.get()).map_err(|_| self.undecodable(&reply))?.1)?;
                 // Decoding a page takes long enough to hold up the other clusters on this thread.
                 tokio::task::coop::consume_budget().await;
+            }
+            if T::ALL_KEPT {
+                // Spares both sides the other pages of a cluster that is too large, at every retry.
+                objects.check_room_for(page.metadata.remaining_item_count)?;
             }
             if page.metadata.r#continue.is_empty() {
                 return Ok(Listing { objects, resource_version: page.metadata.resource_version });

@@ -17,6 +17,8 @@ pub trait Watched: PartialEq + Sized {
     /// Plural, for messages.
     const NAME: &'static str;
     const LIMIT: usize;
+    /// Whether every object of the kind counts towards the limit.
+    const ALL_KEPT: bool = false;
 
     /// None for an object that no controller cares about.
     fn decode(json: &str) -> serde_json::Result<Decoded<Self>>;
@@ -154,6 +156,7 @@ impl Watched for Node {
     const PATH: &'static str = "/api/v1/nodes";
     const NAME: &'static str = "Nodes";
     const LIMIT: usize = limits::NODES;
+    const ALL_KEPT: bool = true;
 
     fn decode(json: &str) -> serde_json::Result<Decoded<Self>> {
         let Wire::<NodeSpec, NodeStatus> { metadata, mut spec, mut status } = serde_json::from_str(json)?;
@@ -166,7 +169,7 @@ impl Watched for Node {
             uid: metadata.uid.clone(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            labels: metadata.labels,
+            labels: metadata.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect(),
             annotations: metadata.annotations.into_iter().filter(|(key, _)| Node::reads_annotation(key)).collect(),
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             taints: spec.taints,
@@ -194,7 +197,7 @@ impl Watched for Node {
         let texts = [&self.name, &self.uid].into_iter().chain(&self.provider_id).chain(taints);
         let texts = texts.chain(self.addresses.iter().map(|address| &address.address));
         let texts = texts.chain(self.network_unavailable.iter().map(|condition| &condition.reason));
-        map_weight(&self.labels) + map_weight(&self.annotations) + texts_weight(texts) + size_of_val(&*self.pod_cidrs)
+        self.labels.weight() + map_weight(&self.annotations) + texts_weight(texts) + size_of_val(&*self.pod_cidrs)
     }
 }
 

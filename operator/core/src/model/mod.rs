@@ -1,9 +1,11 @@
 //! The fields of a user cluster that the controllers read, and no others.
 
+mod labels;
 mod node;
 mod object;
 mod service;
 
+pub use labels::*;
 pub use node::*;
 pub use object::*;
 pub use service::*;

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Object};
+use super::{Kind, Labels, Object};
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -19,7 +19,7 @@ pub struct Node {
     pub uid: String,
     pub created: Timestamp,
     pub deleting: bool,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Only those for which [`Node::reads_annotation`] holds.
     pub annotations: BTreeMap<String, String>,
     pub provider_id: Option<String>,

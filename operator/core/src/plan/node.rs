@@ -67,11 +67,11 @@ pub fn plan(node: &Node, machine: Machine<'_>, logic: &Logic, proposals: &mut Pr
     if !node.uninitialized() || verdict.is_ok() {
         for (stable, beta) in TWINS {
             if let Some(value) = node.labels.get(beta) {
-                plan.edit.labels.entry(stable.to_owned()).or_insert_with(|| value.clone());
+                plan.edit.labels.entry(stable.to_owned()).or_insert_with(|| value.to_owned());
             }
         }
     }
-    plan.edit.labels.retain(|key, value| node.labels.get(key) != Some(value));
+    plan.edit.labels.retain(|key, value| node.labels.get(key) != Some(value.as_str()));
 
     let object = node.object();
     if let Some(id) = &plan.edit.provider_id {
@@ -203,7 +203,7 @@ fn cloud_labels(node: &Node, instance: &Instance, logic: &Logic) -> BTreeMap<Str
         let own = node.labels.get(beta).or(node.labels.get(stable)).filter(|_| !node.uninitialized());
         let value = own.unwrap_or(value);
         if !value.is_empty() {
-            labels.extend([stable, beta].map(|key| (key.to_owned(), value.clone())));
+            labels.extend([stable, beta].map(|key| (key.to_owned(), value.to_owned())));
         }
     }
     if logic.additional_labels {

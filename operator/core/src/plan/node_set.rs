@@ -1,6 +1,10 @@
 //! Which Nodes may be load balancer backends.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeSet,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, OnceLock},
+};
 
 use crate::{
     logic::Logic,
@@ -18,7 +22,7 @@ pub enum Membership {
 }
 
 pub fn membership(node: &Node, logic: &Logic) -> Membership {
-    let excludes = |value: &String| !(logic.false_exclusion_includes && go_bool(value) == Some(false));
+    let excludes = |value: &str| !(logic.false_exclusion_includes && go_bool(value) == Some(false));
     if node.labels.get(EXCLUSION_LABEL).is_some_and(excludes) {
         Membership::Excluded("has the label node.kubernetes.io/exclude-from-external-load-balancers")
     } else if node.deleting && logic.deleted_nodes_leave {
@@ -40,13 +44,21 @@ pub fn affects_pools(old: &Node, new: &Node, logic: &Logic) -> bool {
 }
 
 /// All Nodes of a cluster, sorted into their parts, each in name order.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeSet {
     /// These belong in every pool, unless the provider has a rule of its own against one.
     pub members: Vec<Arc<Node>>,
     /// These are neither added to a pool nor removed from one.
     pub draining: Vec<Arc<Node>>,
     pub excluded: Vec<(Arc<Node>, &'static str)>,
+    /// The hash of each label with the place of its Node in [`Self::poolable`], sorted. Most clusters never need it.
+    by_label: OnceLock<Vec<(u32, u32)>>,
+}
+
+fn label_hash(label: (&str, &str)) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    label.hash(&mut hasher);
+    hasher.finish() as u32
 }
 
 impl NodeSet {
@@ -62,6 +74,38 @@ impl NodeSet {
             }
         }
         set
+    }
+
+    /// The members, and then the draining Nodes.
+    pub fn poolable(&self) -> impl Iterator<Item = (&Arc<Node>, Membership)> {
+        (0..).map_while(|place| self.at(place))
+    }
+
+    /// Those of [`Self::poolable`] that have one of these values under `key`, without a look at the others.
+    pub fn labelled(&self, key: &str, values: &[String]) -> Vec<(&Arc<Node>, Membership)> {
+        let index = self.by_label.get_or_init(|| {
+            let labels = self
+                .poolable()
+                .zip(0..)
+                .flat_map(|((node, _), place)| node.labels.iter().map(move |label| (label_hash(label), place)));
+            let mut index: Vec<_> = labels.collect();
+            index.sort_unstable();
+            index
+        });
+        let places = values.iter().map(|value| label_hash((key, value))).flat_map(|wanted| {
+            let from_first = index.iter().skip(index.partition_point(|(hash, _)| *hash < wanted));
+            from_first.take_while(move |(hash, _)| *hash == wanted).map(|(_, place)| *place as usize)
+        });
+        let has_value = |node: &Node| node.labels.get(key).is_some_and(|own| values.iter().any(|value| value == own));
+        let places: BTreeSet<usize> = places.collect();
+        places.into_iter().filter_map(|place| self.at(place)).filter(|(node, _)| has_value(node)).collect()
+    }
+
+    fn at(&self, place: usize) -> Option<(&Arc<Node>, Membership)> {
+        match place.checked_sub(self.members.len()) {
+            None => Some((self.members.get(place)?, Membership::Member)),
+            Some(place) => Some((self.draining.get(place)?, Membership::Draining)),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Node>> {

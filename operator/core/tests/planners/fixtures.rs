@@ -40,7 +40,7 @@ pub fn taint(node: &mut Node, key: &str) {
 }
 
 pub fn label(node: &mut Node, key: &str, value: &str) {
-    node.labels.insert(key.into(), value.into());
+    node.labels.insert(key, value);
 }
 
 pub fn any_logic() -> impl Strategy<Value = &'static Logic> {

@@ -57,7 +57,7 @@ fn applied(node: &Node, plan: &NodePlan) -> Node {
     let mut node = node.clone();
     node.addresses = plan.addresses.clone().unwrap_or(node.addresses);
     node.provider_id = plan.edit.provider_id.clone().or(node.provider_id);
-    node.labels.extend(plan.edit.labels.clone());
+    plan.edit.labels.iter().for_each(|(key, value)| node.labels.insert(key, value));
     node.taints = plan.edit.taints.clone().unwrap_or(node.taints);
     node
 }
@@ -175,7 +175,7 @@ proptest! {
         prop_assert!(after.ips().next().is_some() || !plan.findings.is_empty(), "a Node has no IP in silence");
         prop_assert!(!after.labels.contains_key("node-role.kubernetes.io/master"), "a cloud sets a reserved label");
         if let Some(own) = node.labels.get("cloud.example/rack") {
-            prop_assert_eq!(&after.labels["cloud.example/rack"], own);
+            prop_assert_eq!(after.labels.get("cloud.example/rack"), Some(own));
         }
         if guarded && !node.uninitialized() && node.provider_id.is_some() {
             prop_assert!(node.ips().all(|old| after.ips().any(|new| new == old)), "an IP goes without approval");

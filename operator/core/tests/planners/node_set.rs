@@ -62,7 +62,24 @@ proptest! {
         for node in set.members.iter().chain(&set.draining) {
             prop_assert!(node.labels.get(EXCLUSION_LABEL).is_none_or(|value| value == "false"));
         }
-        prop_assert_eq!(NodeSet::new(nodes.into_iter().rev(), logic), set);
+        let reversed = NodeSet::new(nodes.into_iter().rev(), logic);
+        prop_assert_eq!((reversed.members, reversed.draining, reversed.excluded), (set.members, set.draining, set.excluded));
+    }
+
+    #[test]
+    fn the_index_of_labels_finds_what_a_search_would(
+        nodes in vec((any_node(), option::of(select(vec!["a", "b", ""]))), 0..8),
+        values in vec(select(vec!["a", "b", "", "c"]).prop_map(str::to_owned), 0..4),
+    ) {
+        let nodes = nodes.into_iter().enumerate().map(|(index, (mut node, pool))| {
+            label(&mut node, "other", "a");
+            pool.into_iter().for_each(|pool| label(&mut node, "pool", pool));
+            Arc::new(Node { name: format!("w{index}"), ..node })
+        });
+        let set = NodeSet::new(nodes, &cloudseed_core::logic::V4);
+        let in_pool = |node: &Node| values.iter().any(|value| node.labels.get("pool") == Some(value));
+        prop_assert!(set.poolable().map(|(node, _)| node).eq(set.members.iter().chain(&set.draining)));
+        prop_assert_eq!(set.labelled("pool", &values), set.poolable().filter(|(node, _)| in_pool(node)).collect::<Vec<_>>());
     }
 
     #[test]

@@ -21,7 +21,7 @@ fn service_annotations() {
     fuzz(&corpus, &code_in(&annotation_reference()), |text| {
         let service = Service { annotations: annotations(PREFIX, text), ..Service::default() };
         let parsed = Settings::default().for_service(&service);
-        parsed.settings.node_selector.unwrap_or_default().matches(&[("n".to_owned(), "5".to_owned())].into());
+        parsed.settings.node_selector.unwrap_or_default().matches(&[("n", "5")].into_iter().collect());
         assert!(parsed.usable || !parsed.findings.is_empty());
         parsed.findings.into_iter().map(|finding| finding.message).collect()
     });

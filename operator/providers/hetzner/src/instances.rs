@@ -54,13 +54,11 @@ impl Instances for Cluster {
 
     async fn probe(&self, call: &Call, node: &Node) -> Result<Presence, CloudError> {
         match (ProviderId::of(node), &self.robot) {
-            (Some(ProviderId::Cloud(id)), _) => {
-                Ok(match self.project.client.ask::<Server>(call, &Key::Id(id)).await?.pop() {
-                    Some(server) if server.is_off() => Presence::ShutDown,
-                    Some(_) => Presence::Exists,
-                    None => Presence::Gone,
-                })
-            }
+            (Some(ProviderId::Cloud(id)), _) => Ok(match self.project.client.by_id::<Server>(call, id).await? {
+                Some(server) if server.is_off() => Presence::ShutDown,
+                Some(_) => Presence::Exists,
+                None => Presence::Gone,
+            }),
             (Some(ProviderId::Robot(number)), Some(robot)) => robot.presence(call, number, &node.name).await,
             (Some(ProviderId::Robot(_)), None) => Err(CloudError::new(ErrorClass::Refused, NO_ROBOT_LOGIN)),
             (None, _) => Err(CloudError::new(ErrorClass::Refused, "the Node has no Hetzner providerID")),

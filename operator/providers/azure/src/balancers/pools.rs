@@ -42,7 +42,7 @@ enum Standing {
 fn standings(scene: Scene<'_>) -> impl Iterator<Item = (&Node, Standing)> {
     let (config, nodes) = (scene.config, &scene.input.nodes);
     let own_objection = move |node: &Node| {
-        let is_control_plane = CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(*label))
+        let is_control_plane = CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(label))
             || node.labels.get("kubernetes.io/role").is_some_and(|role| role == "master");
         let group = node.labels.get(GROUP_LABEL).filter(|group| !group.is_empty());
         if is_control_plane && config.exclude_control_plane {

@@ -181,7 +181,7 @@ impl Fixture {
     }
 
     pub fn label(&mut self, node: usize, key: &str, value: &str) {
-        self.nodes[node].labels.insert(key.to_owned(), value.to_owned());
+        self.nodes[node].labels.insert(key, value);
     }
 
     /// Creates a Service, or replaces its spec.

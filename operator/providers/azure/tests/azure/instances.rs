@@ -72,7 +72,7 @@ async fn names_labels_and_foreign_ids_decide_where_to_look() {
     assert!(matches!(f.find(&new_node("twin")).await, Lookup::Undecided(why) if why.contains("c, d")));
 
     let far = f.env.sibling("Far").add_vm(VmSpec::standard("far"));
-    let labelled = |key: &str, value: &str| Node { labels: [(key.into(), value.into())].into(), ..new_node("far") };
+    let labelled = |key: &str, value: &str| Node { labels: [(key, value)].into_iter().collect(), ..new_node("far") };
     assert_eq!(f.find(&new_node("far")).await, Lookup::NotListed("in resource group cluster-rg".to_owned()));
     assert_eq!(f.instance(&labelled("kubernetes.azure.com/resource-group", "far")).await.provider_id, far.provider_id);
 

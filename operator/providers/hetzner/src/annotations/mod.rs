@@ -4,11 +4,12 @@ mod selector;
 mod table;
 mod value;
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, sync::Arc};
 
 use cloudseed_core::{
     finding::{Finding, reason},
-    model::Service,
+    model::{Node, Service},
+    plan::node_set::{Membership, NodeSet},
     text::clip,
 };
 use cloudseed_crds::providers::hetzner::LoadBalancerDefaults;
@@ -110,6 +111,10 @@ impl Settings {
 
     pub fn protocol(&self) -> &'static str {
         self.protocol.unwrap_or("tcp")
+    }
+
+    pub fn selected<'a>(&self, nodes: &'a NodeSet) -> Vec<(&'a Arc<Node>, Membership)> {
+        self.node_selector.as_ref().unwrap_or(&Selector::default()).select(nodes)
     }
 
     pub fn uses_private_targets(&self) -> bool {

@@ -1,6 +1,11 @@
 //! Kubernetes label selectors in their text form.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cloudseed_core::{
+    model::{Labels, Node},
+    plan::node_set::{Membership, NodeSet},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(Vec<(String, Test)>);
@@ -28,15 +33,26 @@ impl Selector {
         terms.map(|term| requirement(term.trim())).collect::<Option<_>>().map(Self)
     }
 
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    /// The members and draining Nodes that match. A term that names values spares a look at all the others.
+    pub fn select<'a>(&self, nodes: &'a NodeSet) -> Vec<(&'a Arc<Node>, Membership)> {
+        let narrowed = self.0.iter().filter_map(|(key, test)| match test {
+            Test::In(values) => Some(nodes.labelled(key, values)),
+            _ => None,
+        });
+        let mut candidates = narrowed.min_by_key(Vec::len).unwrap_or_else(|| nodes.poolable().collect());
+        candidates.retain(|(node, _)| self.matches(&node.labels));
+        candidates
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|(key, test)| {
             let value = labels.get(key);
             let number = || value?.parse::<i64>().ok();
             match test {
                 Test::Present => value.is_some(),
                 Test::Absent => value.is_none(),
-                Test::In(set) => value.is_some_and(|value| set.contains(value)),
-                Test::NotIn(set) => value.is_none_or(|value| !set.contains(value)),
+                Test::In(set) => value.is_some_and(|value| set.iter().any(|it| it == value)),
+                Test::NotIn(set) => value.is_none_or(|value| set.iter().all(|it| it != value)),
                 Test::Above(bound) => number().is_some_and(|number| number > *bound),
                 Test::Below(bound) => number().is_some_and(|number| number < *bound),
             }
@@ -94,8 +110,9 @@ mod tests {
 
     #[test]
     fn every_form_selects_as_kubernetes_does() {
-        let labels = [("a.io/role", "edge"), ("n", "5"), ("empty", "")].map(|(k, v)| (k.into(), v.into())).into();
-        let matches = |text| Selector::parse(text).unwrap_or_else(|| panic!("{text}")).matches(&labels);
+        let labels = Labels::from_iter([("a.io/role", "edge"), ("n", "5"), ("empty", "")]);
+        let nodes = NodeSet::new([Arc::new(Node { labels, ..Node::default() })], &cloudseed_core::logic::V4);
+        let matches = |text| Selector::parse(text).unwrap_or_else(|| panic!("{text}")).select(&nodes).len() == 1;
         for text in ["", "n", "!x", "n=5", "n == 5", "x!=1", "empty=", "a.io/role in (db, edge),n>4", "x notin(a), n<6"]
         {
             assert!(matches(text), "{text}");

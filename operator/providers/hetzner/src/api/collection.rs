@@ -1,24 +1,28 @@
 //! Finding resources, in a shared listing or by a direct question, whichever costs less.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
+    time::{Duration, Instant},
 };
 
-use cloudseed_cloud::{Cache, Response};
+use cloudseed_cloud::{Accounts, Cache, Response};
 use cloudseed_core::provider::{Call, CloudError, ErrorClass, Priority};
+use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::{Client, Resource, SERVICE_LABEL};
+use super::{Client, Resource, questions::ServiceQuestions};
 
 const PAGE_SIZE: usize = 50;
 const MAX_PAGES: usize = 400;
+/// The longest resync interval. No call accepts an older answer, or the listing before it.
+const ANSWERS_KEPT: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Id(u64),
     Name(String),
@@ -31,9 +35,12 @@ fn keys(item: &impl Resource) -> impl Iterator<Item = Key> {
     [Key::Id(item.id()), Key::Name(item.name().to_owned())].into_iter().chain(service)
 }
 
-/// What to make of it when a listing lacks the resource. One of several pages is no snapshot and is never believed.
+/// What to make of it when a listing lacks the resource.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Miss {
+    /// Being wrong costs nothing, so any listing is believed.
+    Harmless,
+    /// A listing of one page is believed. One of several is no snapshot, and may have skipped it.
     Accept,
     Confirm,
 }
@@ -45,7 +52,7 @@ pub struct Listing<T> {
 }
 
 impl<T: Resource> Listing<T> {
-    fn new(items: BTreeMap<u64, Arc<T>>, pages: usize) -> Self {
+    pub(super) fn new(items: BTreeMap<u64, Arc<T>>, pages: usize) -> Self {
         let mut index: Vec<_> = items.values().flat_map(|item| keys(&**item).map(|key| (key, item.clone()))).collect();
         index.sort_by(|a, b| a.0.cmp(&b.0));
         index.shrink_to_fit();
@@ -62,66 +69,99 @@ impl<T: Resource> Listing<T> {
     }
 }
 
+type Answer<T> = (Instant, Vec<Arc<T>>);
+
 pub struct Collection<T> {
     listing: Cache<Listing<T>>,
     /// Of the last listing.
     pages: AtomicUsize,
-    /// One clone for each direct question in flight.
+    /// Direct answers since that listing, and when each was asked for. It may not show our own writes, and they do.
+    answers: Mutex<HashMap<Key, Answer<T>>>,
+    /// One clone for each question in flight that has a request to itself.
     questions: Arc<()>,
+    /// By cluster, so that none waits for the budget in another's lane.
+    services: Accounts<ServiceQuestions<T>>,
 }
 
 impl<T> Default for Collection<T> {
     fn default() -> Self {
-        Self { listing: Cache::default(), pages: AtomicUsize::new(0), questions: Arc::default() }
+        let (listing, pages, answers, questions, services) = Default::default();
+        Self { listing, pages, answers, questions, services }
     }
 }
 
 impl<T: Resource> Collection<T> {
     pub async fn all(&self, client: &Client, call: &Call) -> Result<Arc<Listing<T>>, CloudError> {
-        // Boxed, or every caller's future would carry the whole request.
-        let listing = self.listing.get(call, async { Box::pin(list(client, call, None)).await }).await?;
-        self.pages.store(listing.pages, Ordering::Relaxed);
+        let mut began = None;
+        let fetch = async {
+            began = Some(Instant::now());
+            // Boxed, or every caller's future would carry the whole request.
+            Box::pin(list(client, call, None)).await
+        };
+        let listing = self.listing.get(call, fetch).await?;
+        if let Some(began) = began {
+            self.pages.store(listing.pages, Ordering::Relaxed);
+            let mut answers = self.answers.lock();
+            answers.retain(|_, (asked, _)| *asked > began);
+            answers.shrink_to_fit();
+        }
         Ok(listing)
     }
 
     pub async fn find(&self, client: &Client, call: &Call, key: &Key, miss: Miss) -> Result<Vec<Arc<T>>, CloudError> {
+        let remembered = self.answers.lock().get(key).filter(|(asked, _)| *asked >= call.read_after).cloned();
+        match remembered {
+            Some((_, found)) if !found.is_empty() || miss != Miss::Confirm => return Ok(found),
+            Some(_) => return Box::pin(self.ask(client, call, key)).await,
+            None => {}
+        }
         // A few urgent questions are cheaper than many pages. A crowd, and every resync, shares the listing.
-        let few = Arc::strong_count(&self.questions) < self.pages.load(Ordering::Relaxed);
+        let requests = if matches!(key, Key::Service(_)) { 1 } else { Arc::strong_count(&self.questions) };
+        let few = requests < self.pages.load(Ordering::Relaxed);
         if !(few && call.priority == Priority::Work && self.listing.peek(call).is_none()) {
             let listing = self.all(client, call).await?;
             let found = listing.get(key);
-            if !found.is_empty() || (miss == Miss::Accept && listing.pages == 1) {
+            if !found.is_empty() || miss == Miss::Harmless || (miss == Miss::Accept && listing.pages == 1) {
                 return Ok(found);
             }
         }
-        let _in_flight = self.questions.clone();
-        Box::pin(client.ask(call, key)).await
+        Box::pin(self.ask(client, call, key)).await
+    }
+
+    async fn ask(&self, client: &Client, call: &Call, key: &Key) -> Result<Vec<Arc<T>>, CloudError> {
+        let (asked, _in_flight) = (Instant::now(), (!matches!(key, Key::Service(_))).then(|| self.questions.clone()));
+        let found = match key {
+            Key::Id(id) => client.by_id(call, *id).await?.into_iter().collect(),
+            Key::Name(name) => list(client, call, Some(("name", name.clone()))).await?.get(key),
+            Key::Service(uid) => {
+                self.services.get(&call.cluster, Default::default).ask(client, call, uid).await?.get(key)
+            }
+        };
+        let mut answers = self.answers.lock();
+        // Sweeping only when the map is about to grow keeps the cost per answer constant.
+        if answers.len() == answers.capacity() {
+            answers.retain(|_, (asked, _)| asked.elapsed() < ANSWERS_KEPT);
+        }
+        if answers.get(key).is_none_or(|(other, _)| *other < asked) {
+            answers.insert(key.clone(), (asked, found.clone()));
+        }
+        Ok(found)
     }
 }
 
 impl Client {
-    /// Asks about one key, past every cache.
-    pub async fn ask<T: Resource>(&self, call: &Call, key: &Key) -> Result<Vec<Arc<T>>, CloudError> {
-        let filter = match key {
-            Key::Name(name) => ("name", name.clone()),
-            Key::Service(uid) => ("label_selector", format!("{SERVICE_LABEL}={uid}")),
-            Key::Id(id) => {
-                return match self.get(call, &[T::PLURAL, &id.to_string()], &[]).await {
-                    Ok(response) => {
-                        let singular = T::PLURAL.trim_end_matches('s');
-                        Ok(vec![field(&response, &response.json()?, singular)?])
-                    }
-                    // A proxy's 404 has no code, and says nothing about the resource.
-                    Err(error) if error.code == "not_found" => Ok(Vec::new()),
-                    Err(error) => Err(error),
-                };
-            }
-        };
-        Ok(list(self, call, Some(filter)).await?.get(key))
+    /// Asks past every cache.
+    pub async fn by_id<T: Resource>(&self, call: &Call, id: u64) -> Result<Option<Arc<T>>, CloudError> {
+        match self.get(call, &[T::PLURAL, &id.to_string()], &[]).await {
+            Ok(response) => field(&response, &response.json()?, T::PLURAL.trim_end_matches('s')).map(Some),
+            // A proxy's 404 has no code, and says nothing about the resource.
+            Err(error) if error.code == "not_found" => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }
 
-async fn list<T: Resource>(
+pub(super) async fn list<T: Resource>(
     client: &Client,
     call: &Call,
     filter: Option<(&str, String)>,

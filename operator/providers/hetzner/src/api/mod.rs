@@ -3,6 +3,7 @@
 mod actions;
 mod client;
 mod collection;
+mod questions;
 mod resources;
 
 use std::{

@@ -87,9 +87,10 @@ impl Cluster {
     ) -> Result<Observed, CloudError> {
         let (service, project, client) = (&*demand.service, &*self.project, &self.project.client);
         let parsed = self.defaults.for_service(service);
-        // Overlooking a new Service's balancer costs nothing, since its name cannot be taken twice.
-        let miss = if demand.wanted && service.ingress.is_empty() { Miss::Accept } else { Miss::Confirm };
-        let labelled = self.labelled(call, service, miss).await?;
+        // Overlooking a new Service's namesake costs a refused create, since a name cannot be taken twice.
+        let is_new = demand.wanted && service.ingress.is_empty();
+        let (label_miss, miss) = if is_new { (Miss::Accept, Miss::Harmless) } else { (Miss::Confirm, Miss::Confirm) };
+        let labelled = self.labelled(call, service, label_miss).await?;
         let name = Key::Name(parsed.settings.balancer_name(service));
         let by_name = demand.wanted && labelled.is_empty();
         let mut observed = Observed {
@@ -148,7 +149,7 @@ impl Cluster {
             primary_ips,
             network_id: self.network_id(call).await?,
             certificate_ids: self.certificate_ids(call, settings, service).await?,
-            robot: self.robot_servers(call, nodes).await,
+            robot: self.robot_servers(call, settings, nodes).await,
             ..observed
         })
     }
@@ -166,7 +167,7 @@ impl Cluster {
         let last_seen = self.memory.balancer_ids.lock().get(uid).copied();
         let mut found = self.project.balancers.find(client, call, &Key::Service(uid.clone()), miss).await?;
         if let Some(id) = last_seen.filter(|_| found.is_empty()) {
-            found = client.ask(call, &Key::Id(id)).await?;
+            found.extend(client.by_id(call, id).await?);
             found.retain(|balancer| balancer.service() == Some(uid));
         }
         let mut ids = self.memory.balancer_ids.lock();
@@ -203,7 +204,7 @@ impl Cluster {
             let known = self.memory.primary_ips.lock().get(&id).cloned();
             let primary = match known {
                 Some(primary) => primary,
-                None => self.project.client.ask(call, &Key::Id(id)).await?.pop(),
+                None => self.project.client.by_id(call, id).await?,
             };
             let mut memory = self.memory.primary_ips.lock();
             if memory.len() >= PRIMARY_IPS_REMEMBERED {
@@ -215,12 +216,17 @@ impl Cluster {
         Ok(found)
     }
 
-    async fn robot_servers(&self, call: &Call, nodes: &NodeSet) -> Result<Arc<RobotServers>, String> {
-        let number = |node: &Arc<_>| match ProviderId::of(node)? {
+    async fn robot_servers(
+        &self,
+        call: &Call,
+        settings: &Settings,
+        nodes: &NodeSet,
+    ) -> Result<Arc<RobotServers>, String> {
+        let number = |(node, _): (&Arc<_>, _)| match ProviderId::of(node)? {
             ProviderId::Robot(number) => Some(number),
             ProviderId::Cloud(_) => None,
         };
-        let numbers: Vec<u64> = nodes.members.iter().chain(&nodes.draining).filter_map(number).collect();
+        let numbers: Vec<u64> = settings.selected(nodes).into_iter().filter_map(number).collect();
         if numbers.is_empty() {
             return Ok(Arc::default());
         }

@@ -7,6 +7,7 @@ mod certificates;
 mod faults;
 mod instances;
 mod lab;
+mod large;
 mod ownership;
 mod robot;
 mod routes;

@@ -16,7 +16,7 @@ async fn each_kind_of_node_is_in_or_out_for_a_stated_reason() {
     lab.join("draining-newcomer");
     lab.nodes[1..].iter_mut().for_each(|node| node.taints.push(Taint::new(AUTOSCALER_TAINT, "NoSchedule")));
     lab.join("skipped");
-    lab.nodes[3].labels.insert("skip".into(), String::new());
+    lab.nodes[3].labels.insert("skip", "");
     lab.nodes.push(Node { taints: vec![Taint::new(UNINITIALIZED_TAINT, "NoSchedule")], ..node("joining", None) });
     lab.nodes.push(node("k3s", Some("k3s://k3s".into())));
     lab.nodes.push(node("twin", lab.nodes[0].provider_id.clone()));

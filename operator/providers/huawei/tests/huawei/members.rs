@@ -26,7 +26,7 @@ async fn members_are_the_nodes_with_a_ready_pod() {
 
         f.run_pods_on(&["w1", "w2", "w3"]);
         f.nodes[..2].iter_mut().for_each(|node| node.taints.push(Taint::new(AUTOSCALER_TAINT, "NoSchedule")));
-        f.nodes[2].labels.insert(EXCLUSION_LABEL.to_owned(), String::new());
+        f.nodes[2].labels.insert(EXCLUSION_LABEL, "");
         f.settle().await;
         assert_eq!(f.targets(), on(&[&w2]));
 

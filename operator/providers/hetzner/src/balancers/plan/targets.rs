@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use cloudseed_core::{model::Node, provider::Pool, safety::Effect, text::some_of};
+use cloudseed_core::{model::Node, plan::node_set::Membership, provider::Pool, safety::Effect, text::some_of};
 use serde_json::{Value, json};
 
 use super::Draft;
@@ -66,8 +66,6 @@ struct Wanted<'a> {
     /// A dedicated server's other IPs, each with the target that takes over from it.
     successors: BTreeMap<Target, Target>,
     left_out: Vec<(String, String)>,
-    /// They can be thousands for each Service, so they are only put into words for a reader.
-    unselected: Vec<&'a Node>,
     /// Node names by finding reason and by what completes "Node ...".
     troubled: BTreeMap<(&'static str, String), Vec<&'a str>>,
 }
@@ -195,13 +193,8 @@ impl<'a> Draft<'a> {
 
     fn wanted_targets(&self) -> Wanted<'a> {
         let mut wanted = Wanted::default();
-        let nodes = &self.input.nodes;
-        let members = nodes.members.iter().map(|node| (&**node, false));
-        for (node, draining) in members.chain(nodes.draining.iter().map(|node| (&**node, true))) {
-            if self.settings.node_selector.as_ref().is_some_and(|selector| !selector.matches(&node.labels)) {
-                wanted.unselected.push(node);
-                continue;
-            }
+        for (node, membership) in self.settings.selected(&self.input.nodes) {
+            let draining = membership == Membership::Draining;
             match ProviderId::of(node) {
                 Some(ProviderId::Cloud(id)) if draining => wanted.kept.extend([Target::Server(id)]),
                 Some(ProviderId::Cloud(id)) => wanted.members.push((Target::Server(id), node)),
@@ -255,9 +248,11 @@ impl<'a> Draft<'a> {
     }
 
     fn conclude(&mut self, mut wanted: Wanted<'_>, members: usize) {
-        if self.input.explains || members == 0 {
+        // The unselected can be thousands for each Service, so they are only put into words for a reader.
+        if let Some(selector) = self.settings.node_selector.as_ref().filter(|_| self.input.explains || members == 0) {
+            let unselected = self.input.nodes.poolable().filter(|(node, _)| !selector.matches(&node.labels));
             let why = format!("does not match the annotation {PREFIX}node-selector");
-            wanted.left_out.extend(wanted.unselected.iter().map(|node| (node.name.clone(), why.clone())));
+            wanted.left_out.extend(unselected.map(|(node, _)| (node.name.clone(), why.clone())));
         }
         for ((reason, why), nodes) in wanted.troubled {
             self.report(reason, format!("Node {} {why}", some_of(nodes, 4)));
