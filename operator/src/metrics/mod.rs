@@ -3,6 +3,7 @@
 mod cloud;
 mod clusters;
 mod declared;
+mod passes;
 mod replica;
 
 use std::{
@@ -17,6 +18,7 @@ use cloudseed_core::placement::Replica;
 pub use clusters::ClusterSummary;
 pub use declared::{Gauge, Metric, Rows, Subject, single};
 use parking_lot::Mutex;
+pub use passes::Passes;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, text},
@@ -34,6 +36,7 @@ use crate::{
 pub struct Metrics {
     pub rollouts: RolloutMetrics,
     pub discovery: DiscoveryMetrics,
+    pub passes: Passes,
     cloud: CloudMetrics,
     registry: Registry,
     clusters: Mutex<BTreeMap<String, Arc<ClusterSummary>>>,
@@ -43,8 +46,8 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::default();
         let (rollouts, cloud) = (RolloutMetrics::registered(&mut registry), CloudMetrics::registered(&mut registry));
-        let discovery = DiscoveryMetrics::registered(&mut registry);
-        Self { rollouts, discovery, cloud, registry, clusters: Mutex::default() }
+        let (discovery, passes) = (DiscoveryMetrics::registered(&mut registry), Passes::registered(&mut registry));
+        Self { rollouts, discovery, passes, cloud, registry, clusters: Mutex::default() }
     }
 }
 
@@ -118,7 +121,7 @@ pub fn reference() -> Result<String, fmt::Error> {
         ("Clouds", cloud.into_iter().chain(LowestBudget::declared()).collect()),
         ("Rollouts", RolloutMetrics::declared()),
         ("Discovery", discovery::Report::declared()),
-        ("Replicas", ReplicaSummary::declared()),
+        ("Replicas", ReplicaSummary::declared().into_iter().chain([(&[][..], passes::PASSES)]).collect()),
     ] {
         writeln!(page, "\n## {title}\n\n| Metric | Type | Labels | Meaning |\n|---|---|---|---|")?;
         for (key, Metric { name, kind, labels, help }) in metrics {

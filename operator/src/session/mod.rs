@@ -13,6 +13,7 @@ mod ledger;
 mod lifecycle;
 mod nodes;
 mod orphans;
+mod progress;
 mod queue;
 mod routes;
 mod services;
@@ -42,12 +43,14 @@ use demands::Demands;
 use jiff::Timestamp;
 use ledger::{Author, Ledger, Report};
 use parking_lot::{Mutex, MutexGuard};
+use progress::Progress;
 use queue::{Cause, Queue, Trigger};
 pub use snapshot::{Snapshot, Survey, Waiting, count, survey};
 use tokio::sync::{Notify, watch};
 
 use crate::{
     backoff::Backoff,
+    metrics::Passes,
     problem::{Problem, Reason},
 };
 
@@ -78,33 +81,6 @@ pub struct Session {
     credentials_doubted: Notify,
     events: events::Outbox,
     changed: Notify,
-}
-
-/// How far the session has come towards Ready.
-#[derive(Default)]
-struct Progress {
-    listed: bool,
-    endpoints_wanted: bool,
-    endpoints_listed: bool,
-    /// The cloud's latest verdict on the credentials.
-    cloud: Option<Result<(), Problem>>,
-    lease: Option<Result<(), Problem>>,
-    /// Whether the image is at work, if one runs. Our own controllers do not wait for it.
-    image: Option<Result<(), Problem>>,
-}
-
-impl Progress {
-    fn is_able(&self) -> bool {
-        self.listed && self.cloud == Some(Ok(()))
-    }
-
-    fn readiness(&self) -> Option<Result<(), Problem>> {
-        self.own_readiness()?.map_or_else(|problem| Some(Err(problem)), |()| self.image.clone())
-    }
-
-    fn own_readiness(&self) -> Option<Result<(), Problem>> {
-        self.cloud.clone().filter(|_| self.listed)?.map_or_else(|problem| Some(Err(problem)), |()| self.lease.clone())
-    }
 }
 
 struct State {
@@ -317,16 +293,20 @@ impl Session {
     }
 
     /// Runs the controllers. Never returns.
-    pub async fn control(&self) {
+    pub async fn control(&self, passes: &Passes) {
+        let services = passes.counting("service", |group, pass| services::pass(self, group, pass));
         tokio::join!(
-            self.node_queue.run(nodes::CONCURRENCY, |uid, pass| nodes::pass(self, uid, pass)),
-            self.lifecycle_queue.run(lifecycle::CONCURRENCY, |uid, pass| lifecycle::pass(self, uid, pass)),
+            self.node_queue.run(nodes::CONCURRENCY, passes.counting("node", |uid, pass| nodes::pass(self, uid, pass))),
+            self.lifecycle_queue.run(
+                lifecycle::CONCURRENCY,
+                passes.counting("lifecycle", |uid, pass| lifecycle::pass(self, uid, pass))
+            ),
             async {
                 self.first_nodes().await;
-                self.service_queue.run(services::CONCURRENCY, |group, pass| services::pass(self, group, pass)).await;
+                self.service_queue.run(services::CONCURRENCY, services).await;
             },
-            self.route_queue.run(1, |_, pass| routes::pass(self, pass)),
-            self.orphan_queue.run(1, |_, pass| orphans::pass(self, pass)),
+            self.route_queue.run(1, passes.counting("route", |_, pass| routes::pass(self, pass))),
+            self.orphan_queue.run(1, passes.counting("orphan", |_, pass| orphans::pass(self, pass))),
             self.follow_pools(),
             self.judge_image(),
             self.send_events(),

@@ -138,8 +138,9 @@ pub async fn survey(
                 session.changed().await;
             }
         };
+        let uncounted = Default::default();
         tokio::select! {
-            () = session.control() => {}
+            () = session.control(&uncounted) => {}
             () = synced => {}
         }
         Ok(())

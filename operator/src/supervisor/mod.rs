@@ -9,7 +9,6 @@ mod status;
 use std::{
     future::pending,
     panic::AssertUnwindSafe,
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -22,7 +21,7 @@ use cloudseed_core::{
     rollout::NO_DEPLOYMENT_RIGHTS,
 };
 use cloudseed_crds::{CloudControllerConfig, Mode, RESYNC_ANNOTATION, Version};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{Resource, ResourceExt};
 use leases::Leases;
 use reporter::Reporter;
@@ -229,12 +228,12 @@ impl Supervisor {
         let session = Session::new(connection, logic, purpose, operator.resync_interval, &operator.replicas.me.name);
         let report = reporter.session(&session, &version, config);
 
-        let mut control = pin!(async {
+        let mut control = Box::pin(async {
             session.prepared().await;
             session.begin(reporter.safety(&session).await);
             Box::pin(session.prove_credentials()).await;
             Box::pin(report.store_safety()).await;
-            session.control().await;
+            session.control(&operator.metrics.passes).await;
         });
         let role = self.duty.clone();
         let keep_leases = async {
@@ -252,15 +251,16 @@ impl Supervisor {
                 }
             }
         };
-        let end = tokio::select! {
-            end = keep_image => end,
-            () = &mut control => None,
-            end = session.observe(&operator.connector) => end.err(),
-            problem = keep_leases => Some(problem),
-            () = report.keep_current() => None,
-            () = superseded(&mut self.duty, duty, outdated) => None,
-            () = self.secrets.changed() => None,
-        };
+        let end = first_end([
+            keep_image.boxed(),
+            control.as_mut().map(|()| None).boxed(),
+            session.observe(&operator.connector).map(Result::err).boxed(),
+            keep_leases.map(Some).boxed(),
+            report.keep_current().map(|()| None).boxed(),
+            superseded(&mut self.duty, duty, outdated).map(|()| None).boxed(),
+            self.secrets.changed().map(|()| None).boxed(),
+        ])
+        .await;
         if let Some(fence) = session.fence() {
             fence.shut();
             let drained = tokio::select! {
@@ -272,6 +272,8 @@ impl Supervisor {
                 tracing::warn!("a write is still unanswered, so the Lease will not be passed on before it is renewed");
                 (*leases, self.unanswered_until) = (None, Instant::now() + lease::DURATION);
             }
+            // Its passes may hold locks that the other clusters of the account wait for.
+            drop(control);
             Box::pin(report.finish()).await;
         }
         end
@@ -335,6 +337,11 @@ fn runnable(
         return Err(Problem::new(Reason::NoImage, message));
     }
     Logic::named(&version.logic).map_err(|message| Problem::new(Reason::UnknownLogicVersion, message))
+}
+
+/// Unlike `select!`, this polls only the part that was woken, so a Lease renewal touches nothing else of the cluster.
+async fn first_end<'a>(parts: impl IntoIterator<Item = BoxFuture<'a, End>>) -> End {
+    FuturesUnordered::from_iter(parts).next().await.flatten()
 }
 
 /// Returns when what was started for `old` has to start over.

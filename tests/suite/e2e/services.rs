@@ -153,3 +153,32 @@ async fn a_balancer_that_listings_skip_for_a_moment_is_not_left_behind() {
     prod.cluster.wait_gone(&web).await;
     assert_eq!(prod.project.balancers(), []);
 }
+
+#[tokio::test]
+async fn a_heartbeat_plans_nothing_and_a_change_only_its_own_service() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let builder = world.replica("builder").start().await;
+    let server = prod.add_node("w1").await;
+    let mut services = Vec::new();
+    for name in ["a", "b", "c"] {
+        services.push(prod.expose(ServiceBuilder::new(name)).await);
+    }
+    prod.wait_targets(&services[2], &[&server]).await;
+    builder.terminate().await;
+
+    // It finds nothing to do, so its first sweep is one pass for each object.
+    let operator = world.replica("counter").start().await;
+    let passes = "cloudseed_controller_passes_total";
+    operator.wait_metric(passes, &[("controller", "service")], |count| count >= 3.0).await;
+    prod.cluster.heartbeat("w1").await;
+    let patch =
+        json!({"metadata": {"annotations": {"load-balancer.hetzner.cloud/algorithm-type": "least_connections"}}});
+    prod.cluster.patch(&path::service("default", "a"), &patch).await;
+    operator.wait_metric(passes, &[("controller", "service")], |count| count >= 4.0).await;
+    prod.cluster.wait_renewals(1).await;
+
+    let metrics = operator.metrics().await;
+    let counts = ["node", "lifecycle", "service"].map(|name| metrics.sum(passes, &[("controller", name)]));
+    assert_eq!(counts, [1.0, 1.0, 4.0].map(Some));
+}
