@@ -53,7 +53,7 @@ pub async fn run(seed: u64, mix: Mix, faults: usize, logs: Option<&Path>) -> Rep
     let world = World::with_seed(Cluster::private_seed(&World::crds()).await).await;
     let mut sites = Vec::new();
     for provider in Provider::ALL {
-        sites.push(Site::start(&world, provider).await);
+        sites.push(Site::start(&world, provider, seed).await);
     }
     let mut schedule = Schedule::new(seed, mix);
     for site in &sites {

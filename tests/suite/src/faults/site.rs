@@ -28,9 +28,9 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn start(world: &World, provider: Provider) -> Self {
+    pub async fn start(world: &World, provider: Provider, seed: u64) -> Self {
         let cluster = Cluster::private_with_answers(MINOR).await;
-        let (cloud, front) = (clouds::start(provider, world, &cluster).await, Front::start(&cluster).await);
+        let (cloud, front) = (clouds::start(provider, world, &cluster, seed).await, Front::start(&cluster).await);
         let link = Arc::new(Proxy::start(front.address()).await);
         let kubeconfig = cluster.kubeconfig_via(Identity::OperatorToken, &link.url());
         let config = world.config(&provider.name(), &cluster).kubeconfig(&kubeconfig);

@@ -108,7 +108,8 @@ impl Users {
             }
             Change::SetPorts(number, first, more) => {
                 let ports = (first..=first + more).map(|port| json!({"name": format!("tcp-{port}"), "port": port}));
-                let patch = json!({"spec": {"ports": ports.collect::<Value>()}});
+                let metadata = json!({"annotations": self.cloud.annotations(&service(number), first)});
+                let patch = json!({"metadata": metadata, "spec": {"ports": ports.collect::<Value>()}});
                 return drop(self.send(MERGE, &service_path(number), &patch).await);
             }
             Change::SetType { service, balanced, given_up } => {

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use hetzner_simulator::{Call, Fault, LoadBalancer, Match, Project, Server};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Balancer, Cloud, FOREIGN_ROUTE, Holdings, Issued, LATENCY, Machine, NEIGHBOURS_ROUTE, Undo, Write, pick,
@@ -12,6 +12,7 @@ use crate::faults::schedule::{CloudFault, Credentials};
 use crate::{ConfigBuilder, World};
 
 const FOREIGN_UID: &str = "f0f0f0f0-0000-4000-8000-000000000000";
+const CROWD: &str = "crowd";
 
 pub struct Hetzner {
     project: Project,
@@ -20,10 +21,12 @@ pub struct Hetzner {
     other_network: u64,
     token: Mutex<String>,
     foreign: Mutex<Vec<u64>>,
+    /// Whether others' servers and balancers fill the first page of each listing.
+    crowded: bool,
 }
 
 impl Hetzner {
-    pub fn new(world: &World) -> Self {
+    pub fn new(world: &World, crowded: bool) -> Self {
         world.hetzner.set_latency(LATENCY);
         let [(project, network), (other, other_network)] = [(); 2].map(|()| {
             let project = world.hetzner.project();
@@ -33,7 +36,15 @@ impl Hetzner {
             project.add_subnet(network, "10.0.0.0/16");
             (project, network)
         });
-        Self { token: project.token().into(), project, network, other, other_network, foreign: Mutex::default() }
+        Self {
+            token: project.token().into(),
+            project,
+            network,
+            other,
+            other_network,
+            foreign: Mutex::default(),
+            crowded,
+        }
     }
 
     fn server(&self, name: &str) -> Server {
@@ -64,6 +75,15 @@ impl Cloud for Hetzner {
         self.project.remove_server(self.server(name).id);
     }
 
+    fn annotations(&self, name: &str, first_port: u16) -> Value {
+        // A new name no longer keeps the cloud from building a second balancer.
+        let selector = first_port.is_multiple_of(2).then_some("kubernetes.io/os=linux");
+        json!({
+            "load-balancer.hetzner.cloud/name": format!("{name}-{first_port}"),
+            "load-balancer.hetzner.cloud/node-selector": selector,
+        })
+    }
+
     fn inject(&self, fault: CloudFault, times: usize) -> Undo {
         let (which, fault) = match fault {
             CloudFault::Throttle => (Match::any(), Fault::error(429, "rate_limit_exceeded")),
@@ -74,9 +94,10 @@ impl Cloud for Hetzner {
             CloudFault::Stale => (Match::get("/*"), Fault::Stale),
             CloudFault::Omit(number) => {
                 let state = self.project.state();
-                let servers = state.servers.into_keys().map(|id| ("/servers", id));
+                let servers = state.servers.values().map(|it| ("/servers", it.id, &it.name));
+                let all = servers.chain(state.balancers.values().map(|it| ("/load_balancers", it.id, &it.name)));
                 let all: Vec<_> =
-                    servers.chain(state.balancers.into_keys().map(|id| ("/load_balancers", id))).collect();
+                    all.filter(|(.., name)| !name.starts_with(CROWD)).map(|(path, id, _)| (path, id)).collect();
                 let (path, id) = pick(&all, number);
                 (Match::get(path), Fault::Skip(id))
             }
@@ -114,6 +135,10 @@ impl Cloud for Hetzner {
             balancer.labels.insert("cloudseed.dev/cluster".into(), FOREIGN_UID.into());
         });
         self.foreign.lock().extend([neighbours, self.project.add_balancer("made-by-hand").id]);
+        for name in (0..50).filter(|_| self.crowded).map(|number| format!("{CROWD}-{number}")) {
+            self.project.add_server(&name);
+            self.foreign.lock().push(self.project.add_balancer(&name).id);
+        }
         self.project.add_route(self.network, FOREIGN_ROUTE, "10.0.99.1");
         self.other.add_server_in("node-1", self.other_network, "10.0.99.1");
         self.other.add_route(self.other_network, NEIGHBOURS_ROUTE, "10.0.99.1");

@@ -80,6 +80,11 @@ pub trait Cloud: Send + Sync {
         ServiceBuilder::new(name)
     }
 
+    /// The annotations that change when a Service's ports come to start at this one.
+    fn annotations(&self, _name: &str, _first_port: u16) -> Value {
+        json!({})
+    }
+
     fn follows_endpoints(&self) -> bool {
         false
     }
@@ -98,9 +103,9 @@ pub trait Cloud: Send + Sync {
     fn writes(&self) -> Vec<Write>;
 }
 
-pub async fn start(provider: Provider, world: &World, cluster: &Cluster) -> Arc<dyn Cloud> {
+pub async fn start(provider: Provider, world: &World, cluster: &Cluster, seed: u64) -> Arc<dyn Cloud> {
     match provider {
-        Provider::Hetzner => Arc::new(hetzner::Hetzner::new(world)),
+        Provider::Hetzner => Arc::new(hetzner::Hetzner::new(world, seed % 2 == 1)),
         Provider::Azure => Arc::new(azure::Azure::start(world).await),
         Provider::Huawei => Arc::new(huawei::Huawei::start(world, cluster).await),
         Provider::Webhook => Arc::new(webhook::Webhook::start(world, cluster).await),
