@@ -28,6 +28,9 @@ struct Measured {
     figures: [Figure; ROWS.len()],
     /// Calls to the cloud and writes to the cluster that heartbeats caused.
     heartbeat_requests: usize,
+    heartbeat_passes: usize,
+    /// The controllers' passes for each Service that changed.
+    change_passes: Figure,
     /// Calls that name another Service or balancer than those that changed.
     stray_calls: usize,
 }
@@ -40,6 +43,9 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
     }
     let (calls, none) = (|count| Figure::count(count, "calls"), Some(Figure::count(0, "calls")));
     sheet.figure("Cloud calls and writes to the cluster that heartbeats cause", calls(whole.heartbeat_requests), none);
+    let passes = |count| Figure::count(count, "passes");
+    sheet.figure("Passes of any controller that heartbeats cause", passes(whole.heartbeat_passes), Some(passes(0)));
+    sheet.figure("Passes of any controller for one Service's change", whole.change_passes, Some(passes(1)));
     sheet.figure("Calls about other balancers when Services change", calls(whole.stray_calls), none);
     sheet.note(format!("One Service for every 5 Nodes, each with {POOL} targets. The project's budget is lifted."));
 }
@@ -60,11 +66,19 @@ async fn measure(options: &Options, nodes: usize) -> Measured {
     assert!(balancers.len() == services.len() && balancers.iter().all(|balancer| balancer.targets.len() == POOL));
     let memory = memory(&operator);
 
+    let at_rest = passes(&operator).await;
     let (heartbeat, heartbeat_requests) = heartbeats(&site, &operator, &servers, options.size(5000, 50)).await;
+    let heartbeat_passes = passes(&operator).await - at_rest;
     let changed = &services[..options.size(50, 2)];
     let (change, change_calls, stray_calls) = changes(&site, &operator, changed).await;
+    let change_passes = passes(&operator).await - at_rest - heartbeat_passes;
+    let change_passes = Figure::count(change_passes, "passes").per(changed.len());
     let figures = [Figure::time(time), Figure::count(calls, "calls"), peak, memory, heartbeat, change, change_calls];
-    Measured { figures, heartbeat_requests, stray_calls }
+    Measured { figures, heartbeat_requests, heartbeat_passes, change_passes, stray_calls }
+}
+
+async fn passes(operator: &Replica) -> usize {
+    operator.metrics().await.sum("cloudseed_controller_passes_total", &[]).expect("the operator has planned") as usize
 }
 
 async fn fill(site: &Site, nodes: usize) -> (Vec<Server>, Vec<Value>) {
@@ -126,9 +140,11 @@ async fn changes(site: &Site, operator: &Replica, services: &[Value]) -> (Figure
     let about_balancers = site.project.calls_matching(Match::path("/load_balancers/**"));
     let stray = about_balancers.iter().filter(|call| {
         let by_id = call.path.split('/').nth(2).and_then(|id| id.parse().ok());
-        let by_label = call.parameter("label_selector").and_then(|selector| selector.rsplit_once('='));
+        // A selector names one UID after `=`, or several in brackets.
+        let selector = call.parameter("label_selector").unwrap_or_default();
+        let mut by_label = selector.trim_end_matches(')').split(['=', '(', ',']).skip(1);
         by_id.is_some_and(|id| !ids.contains(&id))
-            || by_label.is_some_and(|(_, uid)| services.iter().all(|service| service.uid() != uid))
+            || by_label.any(|uid| services.iter().all(|service| service.uid() != uid))
     });
     let calls = Figure::count(site.project.count(Match::any()), "calls");
     (Figure::time(used).per(services.len()), calls.per(services.len()), stray.count())

@@ -12,6 +12,9 @@ use crate::site::{self, NODES, Site};
 
 /// One more than the stated limit.
 const TOO_MANY_NODES: usize = 10_001;
+/// Just past the limit on what is kept, in pages that are nearly as large as allowed. No count gives this away.
+const TOO_MANY_BYTES: usize = 65 << 20;
+const BALLAST: usize = 100 << 10;
 
 pub async fn run(options: &Options, sheet: &mut Sheet) {
     let world = site::world().await;
@@ -23,14 +26,22 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
         oversized.cluster.create(path::NODES, &node).await;
     })
     .await;
+    let heavy = Site::new("heavy", world.hetzner.project()).await;
+    let ballast = "x".repeat(BALLAST);
+    each(0..TOO_MANY_BYTES.div_ceil(BALLAST), async |number| {
+        let node = NodeBuilder::new(&format!("node-{number}")).annotation("instance.hetzner.cloud/ballast", &ballast);
+        heavy.cluster.register(node).await;
+    })
+    .await;
     let flood = Misbehaving::start(Misbehaviour::Flood).await;
     let offenders = [
         ("A cluster of 10,001 Nodes", world.config("oversized", &oversized.cluster)),
+        ("A cluster with 65 MiB of Nodes", world.config("heavy", &heavy.cluster)),
         ("An answer that never ends", world.config_without_cluster("flood").kubeconfig(&flood.kubeconfig())),
     ];
 
     for (number, (what, offender)) in offenders.into_iter().enumerate() {
-        // A replica and a neighbour for each, so that neither offender finds memory that the other left.
+        // A replica and a neighbour for each, so that no offender finds memory that another left.
         let operator = world.replica(&format!("cloudseed-{number}")).start().await;
         let neighbour = Site::new(&format!("neighbour{number}"), world.hetzner.project()).await;
         let healthy = neighbour.activate(&world).await;

@@ -13,7 +13,7 @@ use crate::crowd::Crowd;
 use crate::report::{Figure, Sheet};
 
 /// The rate that the stock CCM is given here for a single cluster.
-const SEED_REQUESTS_A_SECOND: usize = 500;
+const REQUESTS_A_SECOND: usize = 500;
 /// A hundredth of Hetzner's hourly budget.
 const CALLS_A_TOKEN: usize = 36;
 
@@ -83,8 +83,8 @@ impl Surge {
         let per_config = Figure::count(requests.len(), "requests").per(crowd.configs);
         sheet.figure(format!("{}: requests to the seed for each config", self.event), per_config, None);
         for (what, count, unit, most) in [
-            ("the seed's busiest second", seed_peak, "requests", Some(SEED_REQUESTS_A_SECOND)),
-            ("the cloud's busiest second, over all tokens", cloud_peak, "calls", None),
+            ("the seed's busiest second", seed_peak, "requests", Some(REQUESTS_A_SECOND)),
+            ("the cloud's busiest second, over all tokens", cloud_peak, "calls", Some(REQUESTS_A_SECOND)),
             (
                 "calls of the busiest token",
                 commonest(calls.iter().map(|call| &call.token)),
