@@ -61,12 +61,9 @@ impl<'a> Request<'a> {
     }
 
     pub fn with_body(method: Method, path: impl Into<String>, body: &impl serde::Serialize) -> Self {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        // An API server applies a strategic patch with less work than a plain merge patch.
+        let kind = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
         Self { method, body: Some((kind, serde_json::to_vec(body).unwrap_or_default())), ..Self::get(path) }
-    }
-
-    pub fn strategic(self) -> Self {
-        Self { body: self.body.map(|(_, body)| ("application/strategic-merge-patch+json", body)), ..self }
     }
 
     pub fn behind(self, fence: &'a Fence) -> Self {

@@ -96,13 +96,14 @@ impl Client {
         Ok(current.filter(|update| update.uid == node.uid).unwrap_or(Update { uid: node.uid.clone(), entry: None }))
     }
 
-    /// A merge patch replaces the list whole. A strategic one would merge two addresses of one type into one.
     pub async fn set_addresses(
         &self,
         fence: &Fence,
         node: &Node,
         addresses: &[Address],
     ) -> Result<Update<Node>, ApiError> {
+        // Without the directive, two addresses of one type would be merged into one.
+        let addresses: Value = addresses.iter().map(|it| json!(it)).chain([json!({"$patch": "replace"})]).collect();
         let patch = json!({"metadata": {"uid": node.uid}, "status": {"addresses": addresses}});
         self.object(Request::with_body(Method::PATCH, format!("{}/status", node_path(node)), &patch).behind(fence))
             .await
@@ -140,7 +141,7 @@ impl Client {
         });
         let patch = json!({"metadata": {"uid": node.uid}, "status": {"conditions": [condition]}});
         let request = Request::with_body(Method::PATCH, format!("{}/status", node_path(node)), &patch);
-        self.object(request.strategic().behind(fence)).await
+        self.object(request.behind(fence)).await
     }
 
     /// Fails with a conflict if the Node has changed at all since `seen`.
@@ -182,7 +183,7 @@ impl Client {
     ) -> Result<Update<Service>, ApiError> {
         let path =
             format!("/api/v1/namespaces/{}/services/{}/status", escaped(&service.namespace), escaped(&service.name));
-        self.object(Request::with_body(Method::PATCH, path, patch).strategic().behind(fence)).await
+        self.object(Request::with_body(Method::PATCH, path, patch).behind(fence)).await
     }
 
     pub async fn record(&self, fence: &Fence, event: &Event, replica: &str) -> Result<(), ApiError> {

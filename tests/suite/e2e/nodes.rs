@@ -105,3 +105,25 @@ async fn untaint_only_frees_every_node_and_deletes_none() {
     assert_eq!(prod.config.wait_settled().await["status"]["nodes"], json!({"total": 3, "uninitialized": 0}));
     assert_eq!(prod.project.count(hetzner_simulator::Match::get("/servers/*")), 0);
 }
+
+#[tokio::test]
+async fn two_addresses_of_one_type_replace_the_kubelets_guess_and_other_taints_stay() {
+    let world = World::new().await;
+    let dual_stack = json!({"provider": {"hetzner": {"addressFamily": "DualStack"}}});
+    world.operator().await;
+    for minor in ["1.24", MINOR] {
+        let prod =
+            world.tenant_with(&minor.replace('.', "-"), minor, |config, _| config.spec(dual_stack.clone())).await;
+        let server = prod.project.add_server("w1");
+        let mut node = NodeBuilder::new("w1").build(minor);
+        node["status"]["addresses"] = json!([{"type": "InternalIP", "address": "192.0.2.1"}]);
+        node["spec"]["taints"].as_array_mut().unwrap().push(json!({"key": "team", "effect": "NoSchedule"}));
+        prod.cluster.create(path::NODES, &node).await;
+
+        let node = prod.cluster.wait_untainted("w1").await;
+        let [("Hostname", "w1"), ("ExternalIP", ipv4), ("ExternalIP", ipv6)] = node.addresses()[..] else {
+            panic!("on {minor}: {node:#}");
+        };
+        assert!(ipv4.parse().ok() == server.ipv4 && ipv6.ends_with("::1") && node.has_taint("team"), "{node:#}");
+    }
+}
