@@ -89,9 +89,14 @@ impl ConnectArgs {
     }
 }
 
+/// Each thread gets a heap of its own, and what a replica needs should not depend on the size of its Node.
+const MOST_WORKERS: usize = 4;
+
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime");
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let runtime = runtime.context("cannot start the runtime");
     runtime.and_then(|runtime| runtime.block_on(execute(command))).unwrap_or_else(|error| {
         eprintln!("cloudseed: {}", output::printable(&format!("{error:#}")));
         ExitCode::FAILURE
