@@ -37,7 +37,7 @@ struct Measured {
 
 pub async fn run(options: &Options, sheet: &mut Sheet) {
     let nodes = options.size(5000, 250);
-    let (tenth, whole) = (measure(options, nodes / 10).await, measure(options, nodes).await);
+    let (tenth, whole) = (measure(options, sheet, nodes / 10).await, measure(options, sheet, nodes).await);
     for (((what, factor), before), after) in ROWS.into_iter().zip(tenth.figures).zip(whole.figures) {
         sheet.growth(format!("{what}, from {} to {nodes} Nodes", nodes / 10), before, after, factor);
     }
@@ -50,7 +50,7 @@ pub async fn run(options: &Options, sheet: &mut Sheet) {
     sheet.note(format!("One Service for every 5 Nodes, each with {POOL} targets. The project's budget is lifted."));
 }
 
-async fn measure(options: &Options, nodes: usize) -> Measured {
+async fn measure(options: &Options, sheet: &mut Sheet, nodes: usize) -> Measured {
     let world = site::world().await;
     let site = Site::new("large", world.hetzner.project()).await;
     site::lift_budget(&site.project);
@@ -62,6 +62,12 @@ async fn measure(options: &Options, nodes: usize) -> Measured {
     let config = site.activate(&world).await;
     let ((), peak) = peak_memory(&operator, set_up(&config, nodes, services.len())).await;
     let (time, calls) = (started.elapsed(), calls_until_quiet(&site.project).await);
+    let kinds = [Match::writes(), Match::get("/servers"), Match::get("/load_balancers"), Match::get("/actions")];
+    let [writes, of_servers, of_balancers, polls] = kinds.map(|kind| site.project.count(kind));
+    sheet.note(format!(
+        "Setting up {nodes} Nodes took {writes} writes, {of_servers} reads of servers, {of_balancers} reads of \
+         balancers and {polls} polls."
+    ));
     let balancers = site.project.balancers();
     assert!(balancers.len() == services.len() && balancers.iter().all(|balancer| balancer.targets.len() == POOL));
     let memory = memory(&operator);
