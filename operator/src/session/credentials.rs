@@ -1,10 +1,10 @@
 //! Whether the cloud accepts the credentials, and whether they are for the cluster's own project.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use cloudseed_core::{
     finding::{Finding, reason},
-    model::Object,
+    model::{Node, Object},
     provider::{Credential, ErrorClass, Lookup, Priority},
     safety::{Guard, service_witness},
 };
@@ -95,12 +95,18 @@ impl Session {
             .filter_map(|(_, claim)| Some(service_witness(&claim.service.uid, claim.service.published().next()?)));
         // Nodes count even while their controllers are off, since the proof outlives that setting.
         let instances = self.connection.provider.instances();
-        let visible = |id: &String| instances.is_some_and(|instances| instances.credential_for(id) == Some(credential));
-        let mut nodes: Vec<_> =
-            state.nodes.values().filter(|node| node.provider_id.as_ref().is_some_and(visible)).collect();
+        let mut nodes: Vec<_> = state.nodes.values().filter(|node| self.sees(credential, node)).collect();
         nodes.sort_by_key(|node| (!node.ready, node.created));
         let first: Vec<String> = services.by_ref().take(SERVICE_WITNESSES_FIRST).collect();
-        first.into_iter().chain(nodes.into_iter().filter_map(|node| node.provider_id.clone())).chain(services).collect()
+        let is_main = credential == self.main_credential();
+        let astray = state.nodes.values().filter(|node| is_main && instances.is_some_and(|it| it.is_astray(node)));
+        let id = |node: &Arc<Node>| node.provider_id.clone();
+        first.into_iter().chain(nodes.into_iter().filter_map(id)).chain(services).chain(astray.filter_map(id)).collect()
+    }
+
+    fn sees(&self, credential: &str, node: &Node) -> bool {
+        let instances = self.connection.provider.instances();
+        instances.zip(node.provider_id.as_ref()).is_some_and(|(it, id)| it.credential_for(id) == Some(credential))
     }
 
     /// Looks for the witness Nodes of each unproven credential. Services prove it in their own passes.
@@ -129,7 +135,9 @@ impl Session {
                 state
                     .nodes
                     .values()
-                    .filter(|node| node.provider_id.as_ref().is_some_and(is_witness))
+                    .filter(|node| {
+                        node.provider_id.as_ref().is_some_and(is_witness) && self.sees(credential.name, node)
+                    })
                     .cloned()
                     .collect::<Vec<_>>()
             };

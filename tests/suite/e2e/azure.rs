@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use azure_simulator::{Kind, Select, VmSpec};
+use azure_simulator::{Environment, Kind, Select, VmSpec};
 use sandbox::{NodeBuilder, Object, ServiceBuilder, eventually, path};
 use serde_json::{Value, json};
 use suite::azure::{AzureTenant, INTERNAL_BALANCER, internal_service};
@@ -164,4 +164,35 @@ async fn workload_identity_is_the_owners_choice_and_one_subject_for_each_namespa
     }
     trusted.wait_ready().await;
     other.wait("Entra's refusal", |config| config.message().contains("serviceaccount:cluster-other:")).await;
+}
+
+#[tokio::test]
+async fn a_neighbours_config_is_not_proven_by_a_cluster_that_has_only_nodes() {
+    let world = World::new().await;
+    let azure = world.azure().await;
+    let (env, cluster) = (azure.environment(), world.cluster(MINOR).await);
+    let routes = json!({"controllers": {"routes": {"clusterCIDRs": ["10.244.0.0/16"]}}});
+    let config = world.config("prod", &cluster).azure(&env.azure_json()).spec(routes).create().await;
+    let prod = AzureTenant { cluster: cluster.clone(), env: env.clone(), config, azure_json: env.azure_json() };
+    world.operator().await;
+    prod.join(VmSpec::standard("w1"), |node| node.pod_cidrs(&["10.244.1.0/24"])).await;
+    let routed = |node: &Value| node.condition_status("NetworkUnavailable") == Some("False");
+    cluster.wait_for(&path::node("w1"), "a route", routed).await;
+
+    let hop =
+        json!({"addressPrefix": "10.244.9.0/24", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.0.9.1"});
+    for neighbour in [env.sibling("neighbour"), azure.environment()] {
+        let route = neighbour.id(Kind::RouteTable, &format!("{}/routes/theirs", Environment::ROUTE_TABLE));
+        neighbour.put(&route, json!({"properties": hop}));
+        let tables = neighbour.list(Kind::RouteTable);
+        prod.config.put_secret("cloud-config", &[("config", &neighbour.azure_json().to_string())]).await;
+        prod.config.wait_finding("Cluster", "CredentialsUnproven").await;
+        prod.config.wait_held("Routes", "UnprovenCredentials").await;
+        assert_eq!(neighbour.list(Kind::RouteTable), tables);
+        assert!(routed(&cluster.get(&path::node("w1")).await));
+
+        prod.config.put_secret("cloud-config", &[("config", &env.azure_json().to_string())]).await;
+        prod.config.wait_no_finding("Cluster").await;
+        prod.config.wait_settled().await;
+    }
 }

@@ -36,11 +36,11 @@ pub fn plan(nodes: &[Arc<Node>], table: &RouteTable, cluster_cidrs: &[IpNet], pr
         }
     }
 
-    if table.failed {
-        plan.edits.resend.extend(table.routes.iter().filter(|route| claimed.contains(&route.destination)).cloned());
-        if !plan.edits.resend.is_empty() {
-            proposals.note(&Object::routes(), "send the routes again, since their last write failed");
-        }
+    let resent = || table.routes.iter().filter(|route| table.failed && claimed.contains(&route.destination));
+    let action = "send the routes again, since their last write failed";
+    if resent().next().is_some() && !proposals.withholds(&Object::routes(), action) {
+        proposals.note(&Object::routes(), action);
+        plan.edits.resend.extend(resent().cloned());
     }
 
     // When two Nodes claim one CIDR, the older keeps it, so that the route does not swing between them.
@@ -123,7 +123,11 @@ fn route_to(
             edits.remove.push(route.clone());
         }
         None => {
-            proposals.note(&Object::routes(), format!("add route {destination} via {gateway} (Node {})", node.name))
+            let action = format!("add route {destination} via {gateway} (Node {})", node.name);
+            if proposals.withholds(&Object::routes(), &action) {
+                return Ok(false);
+            }
+            proposals.note(&Object::routes(), action);
         }
     }
     edits.add.push(NewRoute { node: node.name.clone(), destination, gateway });

@@ -14,6 +14,12 @@ pub trait Instances: Send + Sync {
     /// foreign ID is never looked up and never deleted.
     fn credential_for(&self, provider_id: &str) -> Option<&'static str>;
 
+    /// Whether this Node, which the first credential cannot see, is one that it should. Such a Node never proves that
+    /// credential, and keeps it from being proven for lack of anything to find.
+    fn is_astray(&self, _node: &Node) -> bool {
+        false
+    }
+
     /// The Node's machine: by providerID if it has one, and only otherwise by name. May answer from a shared listing.
     async fn find(&self, call: &Call, node: &Node) -> Result<Lookup, CloudError>;
 

@@ -11,7 +11,7 @@ use crate::{
     CREDENTIAL, Cluster, OTHER_GROUPS_CREDENTIAL,
     account::View,
     arm::{Expand, Provisioning},
-    inventory::{is_unmanaged, machine_id, provider_id},
+    inventory::{GROUP_LABEL, is_unmanaged, machine_id, provider_id},
     resources::Machine,
 };
 
@@ -20,6 +20,14 @@ impl Instances for Cluster {
     fn credential_for(&self, provider_id: &str) -> Option<&'static str> {
         let is_home = machine_id(provider_id)?.group() == self.config.group;
         Some(if is_home { CREDENTIAL } else { OTHER_GROUPS_CREDENTIAL })
+    }
+
+    fn is_astray(&self, node: &Node) -> bool {
+        let Some(machine) = node.provider_id.as_deref().and_then(machine_id) else { return false };
+        let labelled =
+            node.labels.get(GROUP_LABEL).is_some_and(|group| group.eq_ignore_ascii_case(machine.group_name()));
+        let expected = machine.group() == self.config.group || (labelled && self.check_subscription(&machine).is_ok());
+        !expected && !is_unmanaged(node)
     }
 
     async fn find(&self, call: &Call, node: &Node) -> Result<Lookup, CloudError> {

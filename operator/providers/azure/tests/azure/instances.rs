@@ -76,6 +76,13 @@ async fn names_labels_and_foreign_ids_decide_where_to_look() {
     assert_eq!(f.find(&new_node("far")).await, Lookup::NotListed("in resource group cluster-rg".to_owned()));
     assert_eq!(f.instance(&labelled("kubernetes.azure.com/resource-group", "far")).await.provider_id, far.provider_id);
 
+    let is_astray =
+        |id: &str, node| f.provider.instances().unwrap().is_astray(&Node { provider_id: Some(id.into()), ..node });
+    let in_far = || labelled("kubernetes.azure.com/resource-group", "FAR");
+    assert!(!is_astray(&vm.provider_id, new_node("a")) && !is_astray(&far.provider_id, in_far()));
+    assert!(is_astray(&far.provider_id, new_node("far")));
+    assert!(is_astray(&far.provider_id.replace(&f.env.subscription_id, "other"), in_far()));
+
     f.env.clear_requests();
     let unmanaged =
         Node { provider_id: Some(format!("{}x", vm.provider_id)), ..labelled("kubernetes.azure.com/managed", "false") };
