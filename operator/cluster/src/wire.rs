@@ -6,7 +6,7 @@ use cloudseed_core::model::{
     Address, Endpoint, Ingress, IpFamily, Kind, NetworkCondition, Node, Object, Port, Service, Taint,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{Entry, Update, limits};
@@ -101,9 +101,15 @@ struct Metadata<'a> {
 struct ManagedFields<'a> {
     #[serde(borrow)]
     manager: Cow<'a, str>,
+    #[serde(deserialize_with = "claimed_time")]
     time: Option<Timestamp>,
     #[serde(borrow)]
     fields_v1: Option<&'a RawValue>,
+}
+
+/// A time that a client chose. The API server takes some that a `Timestamp` cannot hold; those count as unknown.
+pub(crate) fn claimed_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
 impl Metadata<'_> {

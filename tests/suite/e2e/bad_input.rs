@@ -5,7 +5,7 @@ use std::fs;
 use futures::future::join_all;
 use sandbox::{Identity, Misbehaving, Misbehaviour, Object, Proxy, ServiceBuilder, path, scratch_dir};
 use serde_json::{Value, json};
-use suite::{Config, MINOR, Status, Tenant, World};
+use suite::{Config, MINOR, Status, Tenant, UserCluster, World};
 
 async fn assert_reported(world: &World, config: &Config, reason: &str, parts: &[&str]) -> Value {
     let reported = config.wait_not_ready(reason).await;
@@ -131,4 +131,26 @@ async fn api_servers_that_refuse_hang_flood_or_garble_harm_no_neighbour_and_heal
     assert_eq!(project.balancers(), [balancer]);
     assert_eq!(cluster.list(path::NODES).await.len(), 1);
     prod.add_node("w2").await;
+}
+
+#[tokio::test]
+async fn a_node_and_a_service_with_a_write_dated_at_the_end_of_time_are_served() {
+    let world = World::new().await;
+    let prod = world.tenant("prod", MINOR).await;
+    let server = prod.join("w1").await;
+    let service = prod.cluster.create_service(ServiceBuilder::new("web")).await;
+    // The API server keeps any time that RFC 3339 allows, which is a day more than a `Timestamp` holds.
+    let write = json!({
+        "manager": "clock", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:labels": {"f:clock": {}}}},
+    });
+    for path in [path::node("w1"), path::service("default", "web")] {
+        let stored = prod.cluster.patch(&path, &json!({"metadata": {"managedFields": [write]}})).await;
+        assert_eq!(stored["metadata"]["managedFields"], json!([write]));
+    }
+
+    world.operator().await;
+
+    prod.wait_targets(&service, &[&server]).await;
+    prod.cluster.wait_address("web").await;
 }
