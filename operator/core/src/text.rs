@@ -38,6 +38,14 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, limit: usize) ->
     }
 }
 
+/// One or more Nodes as the subject of a verb in the singular.
+pub fn each_node<T: std::fmt::Display>(names: &[T], limit: usize) -> String {
+    match names {
+        [only] => format!("Node {only}"),
+        _ => format!("each of the Nodes {}", some_of(names, limit)),
+    }
+}
+
 /// An error with all its causes, on one line.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
@@ -75,6 +83,12 @@ mod tests {
         assert_eq!(some_of(1..=5, 2), "1, 2 and 3 more");
         assert_eq!(some_of(1..=2, 2), "1, 2");
         assert_eq!(some_of(0..0, 2), "none");
+    }
+
+    #[test]
+    fn any_number_of_nodes_takes_a_singular_verb() {
+        assert_eq!(each_node(&["a"], 2), "Node a");
+        assert_eq!(each_node(&["a", "b", "c"], 2), "each of the Nodes a, b and 1 more");
     }
 
     #[test]

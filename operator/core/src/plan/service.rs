@@ -8,7 +8,7 @@ use crate::{
     plan::node_set::NodeSet,
     provider::{Outcome, Pool, State},
     safety::{Effect, Proposals},
-    text::some_of,
+    text::{each_node, some_of},
 };
 
 /// Whether a Service wants a balancer (true), must lose one (false), or is none of our business.
@@ -106,7 +106,7 @@ fn empty_pool(service: &Service, pool: &Pool, nodes: &NodeSet) -> Finding {
     } else if causes.is_empty() {
         "the Service has no ready endpoint".to_owned()
     } else {
-        let causes = causes.iter().take(4).map(|(why, nodes)| format!("Node {} {why}", some_of(nodes, 2)));
+        let causes = causes.iter().take(4).map(|(why, nodes)| format!("{} {why}", each_node(nodes, 2)));
         causes.collect::<Vec<_>>().join("; ")
     };
     Finding::new(service.object(), reason::EMPTY_POOL, format!("the load balancer has no backend: {cause}"))

@@ -10,7 +10,7 @@ use cloudseed_core::{
     model::{EXCLUSION_LABEL, IpFamily, Node, Object},
     provider::Pool,
     safety::{Effect, Proposals},
-    text::some_of,
+    text::{each_node, some_of},
 };
 
 use super::{
@@ -173,7 +173,7 @@ impl<'a> PoolPlan<'a> {
         let mut findings = Vec::new();
         let mut report = |reason, message: String| findings.push(Finding::new(ledger.object.clone(), reason, message));
         if !skipped.is_empty() {
-            let causes = skipped.iter().take(3).map(|(why, nodes)| format!("Node {} {why}", some_of(nodes, 3)));
+            let causes = skipped.iter().take(3).map(|(why, nodes)| format!("{} {why}", each_node(nodes, 3)));
             report(POOL_MEMBER_SKIPPED, format!("{} passes over {}", self.title(), Vec::from_iter(causes).join("; ")));
         }
         let sets = joining.iter().filter_map(|node| self.backend(node)?.scale_set.as_ref());

@@ -36,7 +36,7 @@ async fn a_full_balancer_keeps_its_targets_and_a_larger_type_takes_the_rest() {
     assert_eq!(lab.sync(&web).await.reasons(), ["MaxTargetsReached"]);
     lab.join("a-first-by-name");
     let message = lab.sync(&web).await.outcome.findings.remove(0).message;
-    assert!(message.starts_with("Node a-first-by-name, w35 does not fit"), "{message}");
+    assert!(message.starts_with("each of the Nodes a-first-by-name, w35 does not fit"), "{message}");
     assert_eq!(lab.balancer(&web).server_targets(), servers[..25]);
     assert_eq!(lab.sync(&service("web", &[("type", "lb21")])).await.outcome.findings, []);
     assert_eq!(lab.balancer(&web).targets.len(), 27);

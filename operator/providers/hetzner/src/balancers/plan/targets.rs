@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use cloudseed_core::{model::Node, plan::node_set::Membership, provider::Pool, safety::Effect, text::some_of};
+use cloudseed_core::{model::Node, plan::node_set::Membership, provider::Pool, safety::Effect, text::each_node};
 use serde_json::{Value, json};
 
 use super::Draft;
@@ -255,7 +255,7 @@ impl<'a> Draft<'a> {
             wanted.left_out.extend(unselected.map(|(node, _)| (node.name.clone(), why.clone())));
         }
         for ((reason, why), nodes) in wanted.troubled {
-            self.report(reason, format!("Node {} {why}", some_of(nodes, 4)));
+            self.report(reason, format!("{} {why}", each_node(&nodes, 4)));
         }
         self.pool = Some(Pool { members, left_out: wanted.left_out });
     }
